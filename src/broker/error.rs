@@ -1,0 +1,115 @@
+//! Why an operation failed, sorted by who must act.
+
+use minicbor::{Decode, Encode};
+
+use crate::ids::{NodeId, Offset, PartitionIndex, Term};
+use crate::record::BatchError;
+
+/// A write that fails was not written, unless the error is [`Error::OutcomeUnknown`].
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Encode, Decode)]
+pub enum Error {
+    // The caller fixes the request.
+    #[error("there is no topic {0:?}")]
+    #[n(0)]
+    UnknownTopic(#[n(0)] String),
+    #[error("there is no topic with that id")]
+    #[n(1)]
+    UnknownTopicId,
+    #[error("the topic has no partition {0}")]
+    #[n(2)]
+    UnknownPartition(#[n(0)] PartitionIndex),
+    #[error("topic {0:?} already exists")]
+    #[n(3)]
+    TopicExists(#[n(0)] String),
+    #[error("{0}")]
+    #[n(4)]
+    InvalidTopicName(#[n(0)] String),
+    #[error("{0}")]
+    #[n(5)]
+    InvalidPartitions(#[n(0)] String),
+    #[error("{0}")]
+    #[n(6)]
+    InvalidReplicas(#[n(0)] String),
+    #[error("{0}")]
+    #[n(7)]
+    InvalidAssignment(#[n(0)] String),
+    #[error("{0}")]
+    #[n(8)]
+    InvalidConfig(#[n(0)] String),
+    #[error("{0}")]
+    #[n(9)]
+    InvalidRequest(#[n(0)] String),
+    #[error("{0}")]
+    #[n(10)]
+    CorruptBatch(#[n(0)] String),
+    #[error("{0}")]
+    #[n(11)]
+    InvalidBatch(#[n(0)] String),
+    #[error("{0}")]
+    #[n(12)]
+    TooLarge(#[n(0)] String),
+    #[error("that offset is outside the partition, which runs from {start} up to {end}")]
+    #[n(13)]
+    OffsetOutOfRange {
+        #[n(0)]
+        start: Offset,
+        #[n(1)]
+        end: Offset,
+    },
+    #[error("the producer's next sequence number is {expected}")]
+    #[n(14)]
+    OutOfOrderSequence {
+        #[n(0)]
+        expected: i32,
+    },
+    #[error("the producer has written with a later epoch")]
+    #[n(15)]
+    StaleProducerEpoch,
+
+    // The caller retries.
+    #[error("this node does not lead the partition")]
+    #[n(16)]
+    NotLeader(#[n(0)] Option<Leader>),
+    /// The caller named a term older than the leader's.
+    #[error("the partition has had a later leader")]
+    #[n(17)]
+    FencedTerm(#[n(0)] Option<Leader>),
+    /// The caller named a term that this node has not reached.
+    #[error("this node has not heard of that leader yet")]
+    #[n(18)]
+    UnknownTerm,
+    /// There is no leader, or it is not ready, or it cannot be reached.
+    #[error("{0}")]
+    #[n(19)]
+    Unavailable(#[n(0)] String),
+    #[error("the leader was lost or ran out of time after it took the write, which may stand")]
+    #[n(20)]
+    OutcomeUnknown,
+
+    // The operator steps in.
+    #[error("{0}")]
+    #[n(21)]
+    DiskFull(#[n(0)] String),
+    #[error("{0}")]
+    #[n(22)]
+    Damaged(#[n(0)] String),
+}
+
+/// Who leads a partition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct Leader {
+    #[n(0)]
+    pub node: NodeId,
+    #[n(1)]
+    pub term: Term,
+}
+
+impl From<BatchError> for Error {
+    fn from(error: BatchError) -> Self {
+        match error {
+            BatchError::Corrupt(why) => Self::CorruptBatch(why),
+            BatchError::Invalid(why) => Self::InvalidBatch(why),
+            BatchError::TooLarge(why) => Self::TooLarge(why),
+        }
+    }
+}

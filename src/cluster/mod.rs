@@ -1,0 +1,6 @@
+//! The controller's state machine: nodes, topics and where replicas live; and how a cluster is
+//! founded. Uses `replica`, `paxos`, `storage` and `ids`.
+
+mod member;
+
+pub use member::Member;

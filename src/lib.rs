@@ -1,0 +1,22 @@
+//! Plait: a message broker that replicates append-only topic logs with Raft.
+//!
+//! `docs/architecture.md` explains how the modules fit together, and which may use which.
+
+pub mod auth;
+pub mod broker;
+pub mod cli;
+pub mod client;
+pub mod cluster;
+pub mod config;
+pub mod fault;
+pub mod http;
+pub mod ids;
+pub mod kafka;
+pub mod node;
+pub mod partition;
+pub mod paxos;
+pub mod peer;
+pub mod record;
+pub mod replica;
+pub mod storage;
+pub mod telemetry;
