@@ -1,7 +1,19 @@
 //! A node's settings. Uses only `ids`.
+//!
+//! `declared` lists each setting once. `sources` finds its text in a flag, a variable or a file,
+//! `parse` reads that text, and `check` holds the rules that span several settings.
+
+mod check;
+mod declared;
+mod parse;
+mod sources;
+#[cfg(test)]
+mod tests;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
+
+pub use sources::{Flags, nearest};
 
 use crate::ids::NodeId;
 
@@ -28,4 +40,45 @@ pub struct Settings {
     pub max_request_bytes: usize,
     pub max_replicas: usize,
     pub max_connections: usize,
+}
+
+/// The settings that belong to the process, and are needed before the node starts.
+#[derive(Clone, Debug)]
+pub struct Logging {
+    /// A level, or a `tracing` filter such as `info,plait::storage=debug`.
+    pub filter: String,
+    pub format: LogFormat,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+/// What is wrong with the settings, where it was written, and how to put it right.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Error(String);
+
+/// Takes each setting from its flag, else its `PLAIT_*` variable, else the file, else its default.
+pub fn load(flags: &Flags) -> Result<(Settings, Logging), Error> {
+    resolve(&sources::Sources::gather(flags, std::env::vars_os())?)
+}
+
+fn resolve(sources: &sources::Sources) -> Result<(Settings, Logging), Error> {
+    let values = declared::Values::read(sources)?;
+    let logging = Logging {
+        filter: values.log_level.clone(),
+        format: values.log_format,
+    };
+    Ok((check::settings(values)?, logging))
+}
+
+impl Default for Settings {
+    /// Those of a bare `plait serve`.
+    fn default() -> Self {
+        let (settings, _) = resolve(&sources::Sources::default()).expect("the defaults are valid");
+        settings
+    }
 }

@@ -1,1 +1,18 @@
-//! telemetry
+//! Where logs and metrics go. Uses only `config`.
+//!
+//! Other modules write through the `tracing` and `metrics` macros, and need nothing from here.
+//! A histogram's buckets follow its name: `_seconds`, `_bytes`, or else a count.
+
+mod logs;
+mod process;
+mod prometheus;
+
+pub use prometheus::render_metrics;
+
+use crate::config::Logging;
+
+/// Sets up logs and metrics for the process. Call it once, before anything registers a metric.
+pub fn start(logging: &Logging) -> anyhow::Result<()> {
+    logs::install(logging)?;
+    prometheus::install()
+}

@@ -1,0 +1,111 @@
+//! Every setting, once. Its flag, its variable, its key in the file and its help all come from here.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use super::sources::Sources;
+use super::{Error, LogFormat, parse};
+use crate::ids::NodeId;
+
+pub struct Declaration {
+    pub name: &'static str,
+    /// What stands for the value in `--help`.
+    pub placeholder: &'static str,
+    /// Empty for a setting that may be left unset.
+    pub default: &'static str,
+    pub help: &'static str,
+}
+
+impl Declaration {
+    pub fn flag(&self) -> String {
+        self.name.replace('_', "-")
+    }
+
+    pub fn variable(&self) -> String {
+        format!("PLAIT_{}", self.name.to_uppercase())
+    }
+
+    /// Whether the flag alone means `true`.
+    pub fn is_switch(&self) -> bool {
+        self.placeholder == "BOOL"
+    }
+
+    /// Whether the file may give an array.
+    pub fn is_list(&self) -> bool {
+        self.placeholder.ends_with(",...")
+    }
+}
+
+macro_rules! declare {
+    ($(
+        #[doc = $help:literal]
+        $name:ident($placeholder:literal, $parse:expr): $type:ty = $default:literal;
+    )*) => {
+        pub const DECLARATIONS: &[Declaration] = &[$(Declaration {
+            name: stringify!($name),
+            placeholder: $placeholder,
+            default: $default,
+            help: $help.trim_ascii(),
+        }),*];
+
+        /// The settings, each sound by itself, but not yet checked against the others.
+        pub struct Values {
+            $(pub $name: $type),*
+        }
+
+        impl Values {
+            pub fn read(sources: &Sources) -> Result<Self, Error> {
+                Ok(Self {
+                    $($name: sources.value(stringify!($name), $default, $parse)?),*
+                })
+            }
+        }
+    };
+}
+
+declare! {
+    /// This node's number, unique in its cluster
+    node_id("ID", parse::node_id): NodeId = "1";
+    /// The folder that holds this node's data
+    data_dir("DIR", parse::folder): PathBuf = "plait-data";
+    /// Where to listen for Kafka clients
+    kafka_listen("IP:PORT", parse::listener): SocketAddr = "127.0.0.1:9092";
+    /// Where to listen for HTTP clients
+    http_listen("IP:PORT", parse::listener): SocketAddr = "127.0.0.1:8080";
+    /// Where to listen for other nodes
+    peer_listen("IP:PORT", parse::listener): SocketAddr = "127.0.0.1:7070";
+    /// The address that Kafka clients are told, if it is not kafka_listen
+    kafka_advertise("HOST:PORT", parse::advertised): Option<String> = "";
+    /// The address that HTTP clients are told, if it is not http_listen
+    http_advertise("HOST:PORT", parse::advertised): Option<String> = "";
+    /// The address that other nodes are told, if it is not peer_listen
+    peer_advertise("HOST:PORT", parse::advertised): Option<String> = "";
+    /// The peer addresses of the founding nodes. Without any, this node is a cluster of one
+    seeds("HOST:PORT,...", parse::seeds): Vec<String> = "";
+    /// The rack or zone that this node is in
+    rack("NAME", parse::rack): Option<String> = "";
+    /// "none" lets the node listen beyond loopback, where anyone who can reach it may do anything
+    auth("MODE", parse::auth): Option<parse::Auth> = "";
+    /// Let clients inject faults into this node
+    allow_drills("BOOL", parse::switch): bool = "false";
+    /// Memory for caches, RocksDB, and requests and replies in flight
+    memory_budget("SIZE", parse::memory_budget): usize = "384MiB";
+    /// Writes are refused once the disk has less than this free
+    disk_reserve("SIZE", parse::size): u64 = "1GiB";
+    /// The largest record batch, as sent
+    max_batch_bytes("SIZE", parse::size_limit): usize = "8MiB";
+    /// The largest record batch, once decompressed
+    max_decompressed_bytes("SIZE", parse::size_limit): usize = "128MiB";
+    /// The largest produce request
+    max_produce_request_bytes("SIZE", parse::size_limit): usize = "32MiB";
+    /// The largest request of any other kind
+    max_request_bytes("SIZE", parse::size_limit): usize = "8MiB";
+    /// The most partition replicas on this node
+    max_replicas("COUNT", parse::count): usize = "100000";
+    /// The most client connections to this node
+    max_connections("COUNT", parse::count): usize = "20000";
+    /// error, warn, info, debug or trace, with any exceptions: info,plait::storage=debug
+    log_level("FILTER", parse::log_filter): String = "info";
+    /// text or json
+    log_format("FORMAT", parse::log_format): LogFormat = "text";
+}
