@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-pub use admission::Admission;
+pub use admission::{Admission, ConnectionSlot, Lease};
 pub use error::{Error, Leader};
 
 use crate::auth::Principal;

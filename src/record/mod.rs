@@ -1,8 +1,19 @@
 //! Kafka's record batches, which are also what Plait stores. Uses only `ids`.
 
-use bytes::{Bytes, BytesMut};
+mod batch;
+mod codec;
+mod partitioner;
+mod snappy;
+mod source;
+mod wire;
 
-use crate::ids::{Offset, ProducerId, Term, Timestamp};
+use bytes::Bytes;
+
+pub use batch::Batch;
+pub use codec::Codec;
+pub use partitioner::partition_for_key;
+
+use crate::ids::{Offset, ProducerId, Timestamp};
 
 /// One record, with its bytes borrowed from its batch where that was not compressed.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -50,46 +61,5 @@ pub enum BatchError {
     TooLarge(String),
 }
 
-/// One whole batch that is known to be sound.
-#[derive(Clone, Debug)]
-pub struct Batch {}
-
-#[allow(unused_variables)]
-impl Batch {
-    /// Checks everything about the one batch that a client sent. Slow if it is compressed.
-    pub fn validate(bytes: Bytes, limits: Limits) -> Result<Self, BatchError> {
-        todo!()
-    }
-
-    /// Builds an uncompressed batch of at least one record. Their offsets are ignored.
-    pub fn build(records: &[Record], sequence: Option<Sequence>) -> Self {
-        todo!()
-    }
-
-    /// Splits batches that were validated before they were stored. Checks only their framing.
-    pub fn split(stored: Bytes) -> impl Iterator<Item = Result<Self, BatchError>> {
-        std::iter::empty()
-    }
-
-    pub fn header(&self) -> &Header {
-        todo!()
-    }
-
-    pub fn bytes(&self) -> &Bytes {
-        todo!()
-    }
-
-    pub fn is_compressed(&self) -> bool {
-        todo!()
-    }
-
-    /// Appends a copy to `out`, with its offset and leader epoch filled in.
-    pub fn stamp_into(&self, out: &mut BytesMut, base_offset: Offset, term: Term) {
-        todo!()
-    }
-
-    /// The records, one at a time. A compressed batch is decompressed as a stream.
-    pub fn records(&self) -> impl Iterator<Item = Result<Record, BatchError>> + use<> {
-        std::iter::empty()
-    }
-}
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,308 @@
+//! A batch: its fixed header, and the rules that a client's batch must keep.
+
+use bytes::{BufMut, Bytes, BytesMut};
+
+use super::codec::Codec;
+use super::source::{Decompressed, Kept, Plain, Source};
+use super::{BatchError, Header, Limits, Record, Sequence, wire};
+use crate::ids::{Offset, ProducerId, Term, Timestamp};
+
+// Where each field of the header begins.
+const BASE_OFFSET: usize = 0;
+const LENGTH: usize = 8;
+const LEADER_EPOCH: usize = 12;
+const MAGIC: usize = 16;
+const CRC: usize = 17;
+const ATTRIBUTES: usize = 21;
+const LAST_OFFSET_DELTA: usize = 23;
+const BASE_TIMESTAMP: usize = 27;
+const MAX_TIMESTAMP: usize = 35;
+const PRODUCER_ID: usize = 43;
+const PRODUCER_EPOCH: usize = 51;
+const BASE_SEQUENCE: usize = 53;
+const RECORD_COUNT: usize = 57;
+const RECORDS: usize = 61;
+
+const FORMAT: u8 = 2;
+const CODEC_BITS: i16 = 0b111;
+/// The attributes that a client may not set, and why.
+const REFUSED_ATTRIBUTES: [(i16, &str); 4] = [
+    (1 << 5, "clients may not write control batches"),
+    (1 << 4, "transactions are not supported"),
+    (1 << 3, "clients may not mark a batch with log-append time"),
+    (1 << 6, "clients may not set a batch's delete horizon"),
+];
+
+/// One whole batch that is known to be sound.
+#[derive(Clone, Debug)]
+pub struct Batch {
+    /// At least a header long.
+    bytes: Bytes,
+    header: Header,
+    codec: Codec,
+}
+
+impl Batch {
+    /// Checks everything about the one batch that a client sent. Slow if it is compressed.
+    pub fn validate(mut bytes: Bytes, limits: Limits) -> Result<Self, BatchError> {
+        if bytes.len() > limits.batch_bytes {
+            return Err(BatchError::TooLarge(format!(
+                "the batch is {} bytes, and the limit is {}",
+                bytes.len(),
+                limits.batch_bytes
+            )));
+        }
+        let batch = Self::split_first(&mut bytes)?;
+        if checksum(&batch.bytes) != field(&batch.bytes, CRC) {
+            return Err(BatchError::Corrupt("the batch fails its checksum".into()));
+        }
+        if !bytes.is_empty() {
+            return Err(BatchError::Invalid(
+                "a partition takes exactly one batch in each request".into(),
+            ));
+        }
+        batch.check_header()?;
+        let max_timestamp = if batch.is_compressed() {
+            let body = batch.bytes.slice(RECORDS..);
+            let limit_bytes = limits.decompressed_bytes;
+            batch.check_records(Decompressed::new(batch.codec, body, limit_bytes)?)?
+        } else {
+            batch.check_records(Plain::new(&batch.bytes[RECORDS..]))?
+        };
+        Ok(batch.with_max_timestamp(max_timestamp))
+    }
+
+    /// The codec that unchecked bytes name, if they are long enough to name one that exists.
+    pub fn peek_codec(bytes: &[u8]) -> Option<Codec> {
+        let header = bytes.get(..RECORDS)?;
+        Codec::from_id(i16::from_be_bytes(field(header, ATTRIBUTES)) & CODEC_BITS)
+    }
+
+    /// Builds an uncompressed batch of at least one record. Their offsets are ignored.
+    pub fn build(records: &[Record], sequence: Option<Sequence>) -> Self {
+        assert!(!records.is_empty(), "a batch holds at least one record");
+        let base_timestamp = records[0].timestamp;
+        let timestamps = records.iter().map(|record| record.timestamp);
+        let header = Header {
+            base_offset: Offset(0),
+            offset_count: records.len() as i32,
+            max_timestamp: timestamps.fold(base_timestamp, Timestamp::max),
+            sequence,
+        };
+        let most_bytes: usize = records.iter().map(wire::most_bytes).sum();
+        let mut out = BytesMut::with_capacity(RECORDS + most_bytes);
+        out.put_i64(header.base_offset.0);
+        out.put_i32(0); // The length, filled in by `seal`.
+        out.put_i32(-1); // The leader epoch.
+        out.put_u8(FORMAT);
+        out.put_u32(0); // The checksum, filled in by `seal`.
+        out.put_i16(0); // The attributes.
+        out.put_i32(header.offset_count - 1);
+        out.put_i64(base_timestamp.0);
+        out.put_i64(header.max_timestamp.0);
+        out.put_i64(sequence.map_or(-1, |sequence| sequence.producer.0));
+        out.put_i16(sequence.map_or(-1, |sequence| sequence.epoch));
+        out.put_i32(sequence.map_or(-1, |sequence| sequence.first));
+        out.put_i32(header.offset_count);
+        for (offset_delta, record) in (0..).zip(records) {
+            let timestamp_delta = record.timestamp.0.wrapping_sub(base_timestamp.0);
+            wire::write(&mut out, record, offset_delta, timestamp_delta);
+        }
+        Self {
+            bytes: seal(out),
+            header,
+            codec: Codec::None,
+        }
+    }
+
+    /// Splits batches that were validated before they were stored. Checks only their framing.
+    pub fn split(mut stored: Bytes) -> impl Iterator<Item = Result<Self, BatchError>> {
+        std::iter::from_fn(move || {
+            let more = !stored.is_empty();
+            more.then(|| Self::split_first(&mut stored).inspect_err(|_| stored.clear()))
+        })
+    }
+
+    pub fn header(&self) -> &Header {
+        &self.header
+    }
+
+    pub fn bytes(&self) -> &Bytes {
+        &self.bytes
+    }
+
+    pub fn codec(&self) -> Codec {
+        self.codec
+    }
+
+    pub fn is_compressed(&self) -> bool {
+        self.codec != Codec::None
+    }
+
+    /// The term that a stored batch was stamped with.
+    pub fn term(&self) -> Term {
+        Term(i32::from_be_bytes(field(&self.bytes, LEADER_EPOCH)).max(0) as u64)
+    }
+
+    /// Appends a copy to `out`, with its offset and leader epoch filled in.
+    pub fn stamp_into(&self, out: &mut BytesMut, base_offset: Offset, term: Term) {
+        // The checksum covers neither field.
+        out.reserve(self.bytes.len());
+        out.put_i64(base_offset.0);
+        out.put_slice(&self.bytes[LENGTH..LEADER_EPOCH]);
+        out.put_i32(i32::try_from(term.0).unwrap_or(i32::MAX));
+        out.put_slice(&self.bytes[MAGIC..]);
+    }
+
+    /// The records, one at a time. A compressed batch is decompressed as a stream.
+    pub fn records(&self) -> impl Iterator<Item = Result<Record, BatchError>> + use<> {
+        let (base_offset, base_timestamp) = (self.header.base_offset, self.base_timestamp());
+        let mut source = Kept::new(self.codec, self.bytes.slice(RECORDS..));
+        let mut left = self.record_count();
+        std::iter::from_fn(move || {
+            if left <= 0 {
+                return None;
+            }
+            let mut headers = Vec::new();
+            let fields = match &mut source {
+                Ok(source) => wire::read(source, |key, value| headers.push((key, value))),
+                Err(error) => Err(error.clone()),
+            };
+            left = if fields.is_ok() { left - 1 } else { 0 };
+            Some(fields.map(|fields| Record {
+                offset: Offset(base_offset.0.wrapping_add(fields.offset_delta)),
+                timestamp: Timestamp(base_timestamp.0.wrapping_add(fields.timestamp_delta)),
+                key: fields.key,
+                value: fields.value,
+                headers,
+            }))
+        })
+    }
+
+    fn split_first(bytes: &mut Bytes) -> Result<Self, BatchError> {
+        if let Some(magic) = bytes.get(MAGIC).filter(|magic| **magic != FORMAT) {
+            return Err(BatchError::Invalid(format!(
+                "the batch is in format {magic}, and only format {FORMAT} is supported"
+            )));
+        }
+        if bytes.len() < RECORDS {
+            return Err(BatchError::Corrupt(format!(
+                "{} bytes are too few for a batch",
+                bytes.len()
+            )));
+        }
+        let length = i64::from(i32::from_be_bytes(field(bytes, LENGTH))) + LEADER_EPOCH as i64;
+        if !(RECORDS as i64..=bytes.len() as i64).contains(&length) {
+            return Err(BatchError::Corrupt(format!(
+                "the batch claims to be {length} bytes, and {} are there",
+                bytes.len()
+            )));
+        }
+        let codec = Self::peek_codec(bytes)
+            .ok_or_else(|| BatchError::Corrupt("the batch names an unknown codec".into()))?;
+        let producer = ProducerId(i64::from_be_bytes(field(bytes, PRODUCER_ID)));
+        let header = Header {
+            base_offset: Offset(i64::from_be_bytes(field(bytes, BASE_OFFSET))),
+            offset_count: i32::from_be_bytes(field(bytes, LAST_OFFSET_DELTA)).wrapping_add(1),
+            max_timestamp: Timestamp(i64::from_be_bytes(field(bytes, MAX_TIMESTAMP))),
+            sequence: (producer.0 >= 0).then(|| Sequence {
+                producer,
+                epoch: i16::from_be_bytes(field(bytes, PRODUCER_EPOCH)),
+                first: i32::from_be_bytes(field(bytes, BASE_SEQUENCE)),
+            }),
+        };
+        Ok(Self {
+            bytes: bytes.split_to(length as usize),
+            header,
+            codec,
+        })
+    }
+
+    fn record_count(&self) -> i32 {
+        i32::from_be_bytes(field(&self.bytes, RECORD_COUNT))
+    }
+
+    fn base_timestamp(&self) -> Timestamp {
+        Timestamp(i64::from_be_bytes(field(&self.bytes, BASE_TIMESTAMP)))
+    }
+
+    fn check_header(&self) -> Result<(), BatchError> {
+        let attributes = i16::from_be_bytes(field(&self.bytes, ATTRIBUTES));
+        let refused = REFUSED_ATTRIBUTES
+            .iter()
+            .find(|(bit, _)| attributes & bit != 0);
+        let (count, offsets) = (self.record_count(), self.header.offset_count);
+        let negative = |sequence: Sequence| sequence.epoch < 0 || sequence.first < 0;
+        let why = if let Some((_, why)) = refused {
+            why.to_string()
+        } else if count < 1 {
+            format!("the batch counts {count} records, and needs at least one")
+        } else if count != offsets {
+            format!("the batch counts {count} records, but spans {offsets} offsets")
+        } else if self.header.sequence.is_some_and(negative) {
+            "the batch has a producer id, but a negative epoch or sequence number".to_string()
+        } else {
+            return Ok(());
+        };
+        Err(BatchError::Invalid(why))
+    }
+
+    /// Returns the latest of their timestamps.
+    fn check_records(&self, mut source: impl Source) -> Result<Timestamp, BatchError> {
+        let (count, base_timestamp) = (self.record_count(), self.base_timestamp());
+        let mut max_timestamp = i64::MIN;
+        for index in 0..i64::from(count) {
+            if source.at_end()? {
+                return Err(BatchError::Invalid(format!(
+                    "the batch counts {count} records, but holds {index}"
+                )));
+            }
+            let fields = wire::read(&mut source, |_, _| {})?;
+            if fields.offset_delta != index {
+                return Err(BatchError::Invalid(format!(
+                    "record {index} of the batch has offset delta {}",
+                    fields.offset_delta
+                )));
+            }
+            let timestamp = base_timestamp.0.wrapping_add(fields.timestamp_delta);
+            max_timestamp = max_timestamp.max(timestamp);
+        }
+        if !source.at_end()? {
+            return Err(BatchError::Invalid(format!(
+                "the batch counts {count} records, but holds more"
+            )));
+        }
+        Ok(Timestamp(max_timestamp))
+    }
+
+    /// Some clients leave the field unset, and searches by time rely on it.
+    fn with_max_timestamp(mut self, max_timestamp: Timestamp) -> Self {
+        if self.header.max_timestamp != max_timestamp {
+            let mut bytes = BytesMut::from(self.bytes);
+            bytes[MAX_TIMESTAMP..PRODUCER_ID].copy_from_slice(&max_timestamp.0.to_be_bytes());
+            self.bytes = seal(bytes);
+            self.header.max_timestamp = max_timestamp;
+        }
+        self
+    }
+}
+
+/// `batch` is at least a header long.
+fn field<const N: usize>(batch: &[u8], at: usize) -> [u8; N] {
+    let mut field = [0; N];
+    field.copy_from_slice(&batch[at..at + N]);
+    field
+}
+
+fn checksum(batch: &[u8]) -> [u8; 4] {
+    crc_fast::crc32_iscsi(&batch[ATTRIBUTES..]).to_be_bytes()
+}
+
+/// Fills in the length and the checksum.
+pub(super) fn seal(mut batch: BytesMut) -> Bytes {
+    let length = (batch.len() - LEADER_EPOCH) as i32;
+    batch[LENGTH..LEADER_EPOCH].copy_from_slice(&length.to_be_bytes());
+    let checksum = checksum(&batch);
+    batch[CRC..ATTRIBUTES].copy_from_slice(&checksum);
+    batch.freeze()
+}
