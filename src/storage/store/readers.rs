@@ -1,0 +1,97 @@
+//! The reader pool, which keeps disk reads off the actors' threads.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use crossbeam_channel::{Receiver, Sender};
+use parking_lot::RwLock;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
+
+use super::Hub;
+use crate::storage::engine::Reader;
+use crate::storage::error::{DiskError, Result};
+use crate::storage::{Entry, Read, ReadError};
+
+/// Further callers wait their turn, and cost the pool nothing if they give up.
+const MAX_QUEUED_READS: usize = 64;
+
+pub struct ReadQueue {
+    turns: Arc<Semaphore>,
+    /// `None` once the store stops.
+    sender: RwLock<Option<Sender<Request>>>,
+    receiver: Receiver<Request>,
+}
+
+struct Request {
+    read: Read,
+    /// The frame that must be indexed first.
+    after_frame: u64,
+    reply: oneshot::Sender<Result<Vec<Entry>, ReadError>>,
+    _turn: OwnedSemaphorePermit,
+}
+
+fn stopped() -> ReadError {
+    ReadError::Failed("the store has stopped".into())
+}
+
+impl ReadQueue {
+    pub fn new() -> Self {
+        let (sender, receiver) = crossbeam_channel::bounded(MAX_QUEUED_READS);
+        Self {
+            turns: Arc::new(Semaphore::new(MAX_QUEUED_READS)),
+            sender: RwLock::new(Some(sender)),
+            receiver,
+        }
+    }
+
+    pub async fn ask(&self, read: Read, after_frame: u64) -> Result<Vec<Entry>, ReadError> {
+        let turn = self.turns.clone().acquire_owned().await;
+        let (reply, answer) = oneshot::channel();
+        let request = Request {
+            read,
+            after_frame,
+            reply,
+            _turn: turn.map_err(|_| stopped())?,
+        };
+        if let Some(sender) = &*self.sender.read() {
+            // A turn stands for a free slot. If this fails, the dropped request says so below.
+            let _ = sender.try_send(request);
+        } else {
+            return Err(stopped());
+        }
+        answer.await.map_err(|_| stopped())?
+    }
+
+    pub fn close(&self) {
+        self.turns.close();
+        *self.sender.write() = None;
+        self.receiver.try_iter().for_each(drop);
+    }
+}
+
+pub fn serve(hub: &Hub, reader: Reader) -> Result<()> {
+    for request in &hub.reads.receiver {
+        if request.reply.is_closed() || !hub.handover.wait_for(request.after_frame) {
+            continue;
+        }
+        let started = Instant::now();
+        let answer = match reader.read(&request.read) {
+            Ok(reading) => {
+                hub.meters.count_read(&reading.entries, started.elapsed());
+                if let Some(damage) = reading.damaged {
+                    hub.report_damage(request.read.group, damage.index);
+                }
+                reading.into_result()
+            }
+            Err(error) => {
+                if matches!(error, DiskError::Damaged(_)) {
+                    hub.fail(&error);
+                }
+                Err(ReadError::Failed(error.to_string()))
+            }
+        };
+        // The caller may have given up meanwhile.
+        let _ = request.reply.send(answer);
+    }
+    Ok(())
+}
