@@ -14,7 +14,7 @@ struct Synod {
     forgetful: bool,
 }
 
-/// Messages stay in the network for ever, so any may arrive late, twice or never.
+/// Messages stay in the network once delivered, so any may arrive late, twice or never.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 struct State {
     proposers: [Proposer<usize>; 2],
@@ -32,6 +32,15 @@ enum Action {
 }
 
 impl State {
+    /// Drops the replies that their proposer has moved past, which only multiply the states.
+    fn prune(&mut self) {
+        self.replies.retain(|(proposer, acceptor, reply)| {
+            let mut after = self.proposers[*proposer].clone();
+            after.receive(*acceptor, reply.clone());
+            after != self.proposers[*proposer]
+        });
+    }
+
     fn broadcast(&mut self, proposer: usize) {
         let request = self.proposers[proposer].request_for(0);
         self.requests.extend(request.map(|it| (proposer, it)));
@@ -86,6 +95,7 @@ impl Model for Synod {
             }
             Action::Forget => state.acceptors[0] = Acceptor::default(),
         }
+        state.prune();
         (state != *before).then_some(state)
     }
 

@@ -1,5 +1,25 @@
 //! Traffic between nodes, and which nodes trust each other. Carries bytes, and knows nothing of
 //! Raft. Uses `ids` and `fault`.
+//!
+//! What the rest of the node relies on: within one session, no accepted message is lost and the
+//! peer has not restarted. `docs/peer-protocol.md` has the wire format and the timing.
+
+mod calls;
+mod dial;
+mod handle;
+mod heartbeat;
+mod inbox;
+mod keep_alive;
+mod link;
+pub mod liveness;
+mod mesh;
+mod outbox;
+mod port;
+mod pulse;
+mod receive;
+#[cfg(test)]
+mod tests;
+mod wire;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,8 +27,11 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 
-use crate::fault::Vitals;
-use crate::ids::{ClusterId, NodeId, Serial};
+pub use dial::greet;
+pub use handle::{Options, Peers};
+pub use port::{Greeter, Port};
+
+use crate::ids::{NodeId, Serial};
 
 /// One unbroken stretch of trust between two nodes. Compare for equality only.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -45,6 +68,19 @@ pub struct Outgoing {
     pub head: Vec<u8>,
     /// Written by reference, unless small.
     pub payloads: Vec<Bytes>,
+}
+
+impl Outgoing {
+    pub fn len_bytes(&self) -> usize {
+        self.head.len() + self.payloads.iter().map(Bytes::len).sum::<usize>()
+    }
+}
+
+impl From<Vec<u8>> for Outgoing {
+    fn from(head: Vec<u8>) -> Self {
+        let payloads = Vec::new();
+        Self { head, payloads }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -98,84 +134,4 @@ pub trait Host: Send + Sync + 'static {
     fn disowned(&self, why: Disowned);
     fn synced_frame(&self) -> u64;
     fn is_ready(&self) -> bool;
-}
-
-/// Answers a node that may not be a member yet.
-pub type Greeter = Arc<dyn Fn(Bytes) -> BoxFuture<'static, Bytes> + Send + Sync>;
-
-/// The peer port. It serves greetings at once, and members once [`Peers::start`] has run.
-pub struct Port {}
-
-#[allow(unused_variables)]
-impl Port {
-    /// Takes a bound listener, and starts the thread that accepts and beats.
-    pub fn open(listener: std::net::TcpListener, greeter: Greeter) -> std::io::Result<Self> {
-        todo!()
-    }
-}
-
-/// Sends one small request to `host:port` on a connection of its own, and returns the reply.
-pub async fn greet(_address: &str, _request: Bytes) -> std::io::Result<Bytes> {
-    todo!()
-}
-
-pub struct Options {
-    pub cluster: ClusterId,
-    pub node: NodeId,
-    /// The serial that this data directory joined with. A higher one supersedes a lower.
-    pub serial: Serial,
-    pub advertise: String,
-    /// The last synced frame when this process started.
-    pub recovered_frame: u64,
-    pub witnesses: BTreeMap<NodeId, Witness>,
-    /// The most that may wait on the data lane to one peer.
-    pub queue_bytes: usize,
-    pub vitals: Arc<Vitals>,
-    /// Where the control, data and call lanes run. Heartbeats have the port's thread.
-    pub runtimes: Vec<tokio::runtime::Handle>,
-}
-
-/// A handle to the transport.
-#[derive(Clone)]
-pub struct Peers {}
-
-#[allow(unused_variables)]
-impl Peers {
-    /// Makes the handle. Nothing is sent or received before [`Peers::start`].
-    pub fn new(options: Options) -> Self {
-        todo!()
-    }
-
-    pub fn start(&self, port: &Port, host: Arc<dyn Host>) {
-        todo!()
-    }
-
-    /// Names a node to keep connected to. What a node says of itself when it dials in wins over
-    /// this, unless `serial` is higher.
-    pub fn introduce(&self, node: NodeId, serial: Serial, address: &str) {
-        todo!()
-    }
-
-    /// Queues a message. Once accepted, it arrives or the session ends.
-    pub fn send(&self, to: NodeId, lane: Lane, message: Outgoing) -> Result<(), SendError> {
-        todo!()
-    }
-
-    /// Waits until the data lane to a node is under half full, or is not connected.
-    pub async fn room(&self, to: NodeId) {
-        todo!()
-    }
-
-    /// Fails as soon as the session ends. Dropping the future forgets the call.
-    pub async fn call(&self, to: NodeId, request: Outgoing) -> Result<Bytes, CallError> {
-        todo!()
-    }
-
-    pub fn status(&self, node: NodeId) -> PeerStatus {
-        todo!()
-    }
-
-    pub fn witnesses(&self) -> BTreeMap<NodeId, Witness> {
-        todo!()
-    }
 }

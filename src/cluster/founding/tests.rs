@@ -204,6 +204,7 @@ fn two_wiped_nodes_wait_for_the_survivor_and_learn_its_charter() {
     let mut world = World::of_three(0);
     assert!(world.settles_within(100));
     world.nodes.get_mut("a").unwrap().core = None;
+    world.network.clear();
     world.start_blank("b", 1, ABC);
     world.start_blank("c", 2, ABC);
     assert!(!world.settles_within(5_000));

@@ -1,0 +1,134 @@
+//! The sending end of a lane.
+
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use tokio::io::AsyncReadExt;
+use tokio::net::TcpStream;
+
+use super::keep_alive::Silence;
+use super::link::Link;
+use super::mesh::{Attachment, Mesh, Severed};
+use super::wire::{self, Answer, GREETING_LANE, HANDSHAKE_TIMEOUT, Hello, Track};
+use crate::ids::NodeId;
+
+const MIN_REDIAL: Duration = Duration::from_millis(10);
+const MAX_REDIAL: Duration = Duration::from_millis(500);
+/// A greeter may have to wait for the controller.
+pub const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Sends one request of up to 64 KiB to `host:port` on a connection of its own, and returns the
+/// reply. Gives up after 2 s without a connection, or 10 s without a reply.
+pub async fn greet(address: &str, request: Bytes) -> io::Result<Bytes> {
+    let opening = wire::open(address, GREETING_LANE, NodeId::default(), &request);
+    let mut stream = wire::within(HANDSHAKE_TIMEOUT, opening).await?;
+    match wire::within(GREETING_TIMEOUT, wire::read_answer(&mut stream)).await? {
+        Answer::Greeting(reply) => Ok(reply.into()),
+        other => Err(refusal(other)),
+    }
+}
+
+/// Dials, writes and dials again, for as long as the mesh runs.
+pub async fn keep_connected(mesh: Arc<Mesh>, link: Arc<Link>, track: Track) {
+    let mut addresses = link.address.subscribe();
+    let mut pause = MIN_REDIAL;
+    while mesh.state.lock().is_running() {
+        let address = addresses.borrow_and_update().clone();
+        match wire::within(
+            HANDSHAKE_TIMEOUT,
+            connect(&mesh, link.node, track, &address),
+        )
+        .await
+        {
+            Ok((stream, attachment, severed)) => {
+                let began = Instant::now();
+                let outcome = send(stream, &attachment, severed).await;
+                attachment.end(outcome);
+                if began.elapsed() > MAX_REDIAL {
+                    pause = MIN_REDIAL;
+                }
+            }
+            Err(error) => note_failure(&mesh, link.node, track, &address, &error),
+        }
+        match tokio::time::timeout(pause, addresses.changed()).await {
+            Ok(_) => pause = MIN_REDIAL,
+            Err(_) => pause = MAX_REDIAL.min(pause * 2),
+        }
+    }
+}
+
+async fn connect(
+    mesh: &Arc<Mesh>,
+    node: NodeId,
+    track: Track,
+    address: &str,
+) -> io::Result<(TcpStream, Attachment, Severed)> {
+    let hello = wire::encode(&Hello {
+        cluster: mesh.options.cluster,
+        receiver: node,
+        sender: mesh.me,
+        advertise: mesh.options.advertise.clone(),
+    });
+    let mut stream = wire::open(address, track as u8, mesh.me.node, &hello).await?;
+    match wire::read_answer(&mut stream).await? {
+        Answer::Welcome(peer) if peer.node == node => {
+            let (attachment, severed) = mesh.attach(peer, track, None).map_err(refusal)?;
+            Ok((stream, attachment, severed))
+        }
+        Answer::Disowned(verdict) => {
+            mesh.change(|state| state.liveness.disown(node, verdict));
+            Err(io::Error::other("it has disowned this node"))
+        }
+        other => Err(refusal(other)),
+    }
+}
+
+fn refusal(answer: Answer) -> io::Error {
+    let denied = |why: String| io::Error::new(io::ErrorKind::PermissionDenied, why);
+    match answer {
+        Answer::Refused(why) => denied(why),
+        Answer::Disowned(verdict) => denied(verdict.to_string()),
+        Answer::NotNow(why) => io::Error::other(why),
+        Answer::Welcome(_) | Answer::Greeting(_) => wire::invalid("its answer makes no sense"),
+    }
+}
+
+fn note_failure(mesh: &Mesh, node: NodeId, track: Track, address: &str, error: &io::Error) {
+    // The other lanes would only repeat what this one finds.
+    if track != Track::Heartbeat {
+        return;
+    }
+    let problem = format!("dialling {address}: {error}");
+    let mut state = mesh.state.lock();
+    let noted = &mut state.routes.entry(node).or_default().dial_error;
+    let is_news = noted.replace(problem.clone()).as_ref() != Some(&problem);
+    drop(state);
+    if is_news && error.kind() == io::ErrorKind::PermissionDenied {
+        tracing::warn!(peer = node.0, problem, "cannot work with a peer");
+    }
+}
+
+async fn send(mut stream: TcpStream, attachment: &Attachment, severed: Severed) -> io::Result<()> {
+    let outbox = attachment.link.outbox(attachment.track);
+    let (mut reader, writer) = stream.split();
+    let silence = Silence::default();
+    let hear_keep_alives = async {
+        loop {
+            silence.note_read(reader.read(&mut [0; 64]).await?)?;
+        }
+    };
+    let keep_alive = || {
+        if attachment.track != Track::Heartbeat {
+            outbox.keep_alive();
+        }
+    };
+    tokio::select! {
+        biased;
+        _ = severed => Ok(()),
+        outcome = hear_keep_alives => outcome,
+        outcome = silence.watch(keep_alive) => outcome,
+        outcome = outbox.write_to(writer) => outcome,
+    }
+}

@@ -1,0 +1,123 @@
+//! The transport, as the rest of the node uses it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::calls::Call;
+use super::mesh::Mesh;
+use super::wire::Track;
+use super::{CallError, Host, Lane, Outgoing, PeerStatus, Port, SendError, Witness, pulse};
+use crate::fault::Vitals;
+use crate::ids::{ClusterId, NodeId, Serial};
+
+pub struct Options {
+    pub cluster: ClusterId,
+    pub node: NodeId,
+    /// The serial that this data directory joined with. A higher one supersedes a lower.
+    pub serial: Serial,
+    pub advertise: String,
+    /// The last synced frame when this process started.
+    pub recovered_frame: u64,
+    pub witnesses: BTreeMap<NodeId, Witness>,
+    /// The data lane to a peer accepts a message while less than this waits.
+    pub queue_bytes: usize,
+    pub vitals: Arc<Vitals>,
+    /// Where the control, data and call lanes run. Heartbeats have the port's thread.
+    pub runtimes: Vec<tokio::runtime::Handle>,
+}
+
+/// A handle to the transport. A node is not connected to itself.
+#[derive(Clone)]
+pub struct Peers {
+    mesh: Arc<Mesh>,
+}
+
+impl Peers {
+    /// Makes the handle. Nothing is sent or received before [`Peers::start`].
+    pub fn new(options: Options) -> Self {
+        let mesh = Arc::new(Mesh::new(options));
+        Self { mesh }
+    }
+
+    /// Begins to dial and beat, and stops any earlier transport on the port.
+    ///
+    /// # Panics
+    /// If this transport has been started before.
+    pub fn start(&self, port: &Port, host: Arc<dyn Host>) {
+        let mesh = &self.mesh;
+        assert!(mesh.host.set(host.clone()).is_ok(), "started twice");
+        mesh.start(port.thread.clone());
+        if let Some(earlier) = port.door.mesh.swap(Some(mesh.clone())) {
+            earlier.stop();
+        }
+        port.thread.runtime.spawn(pulse::run(mesh.clone(), host));
+    }
+
+    /// Closes every connection for good. Whatever is still queued is dropped.
+    pub fn stop(&self) {
+        self.mesh.stop();
+    }
+
+    /// Names a node to keep connected to. What a node says of itself when it dials in wins over
+    /// this, unless `serial` is higher.
+    pub fn introduce(&self, node: NodeId, serial: Serial, address: &str) {
+        self.mesh.introduce(node, serial, address);
+    }
+
+    /// Queues a message of up to 256 MiB. Once accepted, it arrives or the session ends.
+    ///
+    /// It takes only a connection, not a session: the peer's session may begin a moment before this
+    /// node's, and a reply sent in that moment must not be dropped.
+    pub fn send(&self, to: NodeId, lane: Lane, message: Outgoing) -> Result<(), SendError> {
+        let links = self.mesh.links.load();
+        let link = links.get(&to).ok_or(SendError::NotConnected)?;
+        match lane {
+            Lane::Data => link.outbox(Track::Data).push(message),
+            Lane::Control => link.outbox(Track::Control).push(message).map_err(|error| {
+                if error == SendError::Full {
+                    self.mesh.sever(to, Track::Control);
+                }
+                SendError::NotConnected
+            }),
+        }
+    }
+
+    /// Waits until the data lane to a node is under half full, or is not connected.
+    pub async fn room(&self, to: NodeId) {
+        if let Some(link) = self.mesh.link(to) {
+            link.outbox(Track::Data).room().await;
+        }
+    }
+
+    /// Fails as soon as the session ends. Dropping the future forgets the call.
+    pub async fn call(&self, to: NodeId, request: Outgoing) -> Result<Bytes, CallError> {
+        let call = self.begin_call(to).ok_or(CallError::NotSent)?;
+        call.make(request).await
+    }
+
+    fn begin_call(&self, to: NodeId) -> Option<Call> {
+        let link = self.mesh.link(to)?;
+        // Held until the call is entered, so that the session's end cannot miss it.
+        let state = self.mesh.state.lock();
+        Call::begin(link, state.liveness.session(to)?)
+    }
+
+    pub fn status(&self, node: NodeId) -> PeerStatus {
+        let state = self.mesh.state.lock();
+        let mut status = state.liveness.status(node);
+        let dial_error = state
+            .routes
+            .get(&node)
+            .and_then(|it| it.dial_error.as_ref());
+        if let (Some(problem), Some(dial_error)) = (&mut status.problem, dial_error) {
+            *problem = format!("{problem} ({dial_error})");
+        }
+        status
+    }
+
+    pub fn witnesses(&self) -> BTreeMap<NodeId, Witness> {
+        self.mesh.state.lock().liveness.witnesses().clone()
+    }
+}

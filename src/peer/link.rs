@@ -1,0 +1,51 @@
+//! What belongs to one peer, and outlives its connections.
+
+use metrics::{Counter, counter};
+use tokio::sync::watch;
+
+use super::calls::Calls;
+use super::outbox::Outbox;
+use super::wire::Track;
+use crate::ids::NodeId;
+
+const HEARTBEAT_QUEUE_BYTES: usize = 64 << 10;
+/// Holds a vote from every group at once.
+const CONTROL_QUEUE_BYTES: usize = 32 << 20;
+const CALL_QUEUE_BYTES: usize = 16 << 20;
+
+pub struct Link {
+    pub node: NodeId,
+    /// Where to dial. Marking it changed cuts short the wait between attempts.
+    pub address: watch::Sender<String>,
+    pub calls: Calls,
+    outboxes: [Outbox; Track::ALL.len()],
+}
+
+impl Link {
+    pub fn new(node: NodeId, data_queue_bytes: usize) -> Self {
+        let outbox = |track| {
+            let limit_bytes = match track {
+                Track::Heartbeat => HEARTBEAT_QUEUE_BYTES,
+                Track::Control => CONTROL_QUEUE_BYTES,
+                Track::Data => data_queue_bytes.max(1),
+                Track::Calls => CALL_QUEUE_BYTES,
+            };
+            let sent_bytes = lane_counter("plait_peer_sent_bytes_total", node, track);
+            Outbox::new(limit_bytes, sent_bytes)
+        };
+        Self {
+            node,
+            address: watch::Sender::default(),
+            calls: Calls::new(),
+            outboxes: Track::ALL.map(outbox),
+        }
+    }
+
+    pub fn outbox(&self, track: Track) -> &Outbox {
+        &self.outboxes[track as usize - 1]
+    }
+}
+
+pub fn lane_counter(name: &'static str, node: NodeId, track: Track) -> Counter {
+    counter!(name, "peer" => node.to_string(), "lane" => track.name())
+}

@@ -1,0 +1,156 @@
+//! The bytes that open a connection, and how messages are framed on it.
+
+use std::io;
+use std::time::Duration;
+
+use minicbor::{Decode, Encode};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+
+use super::heartbeat::{Identity, Verdict};
+use crate::ids::{ClusterId, NodeId};
+
+const MAGIC: [u8; 4] = *b"PLAT";
+pub const VERSION: u16 = 1;
+pub const GREETING_LANE: u8 = 0;
+/// Stands where a message's length would.
+pub const KEEP_ALIVE: u32 = u32::MAX;
+pub const LENGTH_BYTES: usize = size_of::<u32>();
+pub const MAX_MESSAGE_BYTES: usize = 256 << 20;
+/// The most that is read from a node that has not shown itself to be a member.
+const MAX_HANDSHAKE_BYTES: usize = 64 << 10;
+pub const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// The lanes between members, numbered as on the wire.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Track {
+    Heartbeat = 1,
+    Control = 2,
+    Data = 3,
+    Calls = 4,
+}
+
+impl Track {
+    pub const ALL: [Self; 4] = [Self::Heartbeat, Self::Control, Self::Data, Self::Calls];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Heartbeat => "heartbeat",
+            Self::Control => "control",
+            Self::Data => "data",
+            Self::Calls => "calls",
+        }
+    }
+}
+
+/// The dialler's first bytes, which are the same in every version.
+pub struct Preamble {
+    pub version: u16,
+    pub lane: u8,
+    pub sender: NodeId,
+}
+
+impl Preamble {
+    pub async fn read(stream: &mut TcpStream) -> io::Result<Self> {
+        let mut bytes = [0; 11];
+        stream.read_exact(&mut bytes).await?;
+        let [magic @ .., v0, v1, lane, n0, n1, n2, n3] = bytes;
+        if magic != MAGIC {
+            return Err(invalid("it does not speak Plait's peer protocol"));
+        }
+        Ok(Self {
+            version: u16::from_be_bytes([v0, v1]),
+            lane,
+            sender: NodeId(u32::from_be_bytes([n0, n1, n2, n3])),
+        })
+    }
+}
+
+/// Follows the preamble on a lane between members.
+#[derive(Debug, Encode, Decode)]
+pub struct Hello {
+    #[n(0)]
+    pub cluster: ClusterId,
+    #[n(1)]
+    pub receiver: NodeId,
+    #[n(2)]
+    pub sender: Identity,
+    #[n(3)]
+    pub advertise: String,
+}
+
+/// The listener's one answer.
+#[derive(Debug, Encode, Decode)]
+pub enum Answer {
+    #[n(0)]
+    Refused(#[n(0)] String),
+    #[n(1)]
+    Welcome(#[n(0)] Identity),
+    #[n(2)]
+    Disowned(#[n(0)] Verdict),
+    /// The refusal will pass by itself.
+    #[n(3)]
+    NotNow(#[n(0)] String),
+    #[n(4)]
+    Greeting(#[cbor(n(0), with = "minicbor::bytes")] Vec<u8>),
+}
+
+/// Connects, and sends the preamble and the first frame.
+pub async fn open(address: &str, lane: u8, sender: NodeId, first: &[u8]) -> io::Result<TcpStream> {
+    let (version, sender) = (VERSION.to_be_bytes(), sender.0.to_be_bytes());
+    let opening = [&MAGIC[..], &version, &[lane], &sender, &frame(first)?].concat();
+    let mut stream = TcpStream::connect(address).await?;
+    stream.set_nodelay(true)?;
+    stream.write_all(&opening).await?;
+    Ok(stream)
+}
+
+pub async fn write_answer(stream: &mut TcpStream, answer: &Answer) -> io::Result<()> {
+    stream.write_all(&frame(&encode(answer))?).await
+}
+
+pub async fn read_answer(stream: &mut TcpStream) -> io::Result<Answer> {
+    decode(&read_frame(stream).await?)
+}
+
+/// Reads one frame of a handshake, and not a byte beyond it.
+pub async fn read_frame(stream: &mut TcpStream) -> io::Result<Vec<u8>> {
+    let length = stream.read_u32().await?;
+    let mut body = vec![0; check_length(length as usize, MAX_HANDSHAKE_BYTES)?];
+    stream.read_exact(&mut body).await?;
+    Ok(body)
+}
+
+fn frame(body: &[u8]) -> io::Result<Vec<u8>> {
+    let length = check_length(body.len(), MAX_HANDSHAKE_BYTES)? as u32;
+    Ok([&length.to_be_bytes(), body].concat())
+}
+
+pub fn check_length(length: usize, limit: usize) -> io::Result<usize> {
+    if length > limit {
+        let problem = format!("a message of {length} bytes is over the limit of {limit}");
+        return Err(invalid(problem));
+    }
+    Ok(length)
+}
+
+pub fn encode(value: &impl Encode<()>) -> Vec<u8> {
+    minicbor::to_vec(value).expect("writing to a vector cannot fail")
+}
+
+pub fn decode<'a, T: Decode<'a, ()>>(bytes: &'a [u8]) -> io::Result<T> {
+    minicbor::decode(bytes).map_err(|error| invalid(format!("a message is malformed: {error}")))
+}
+
+pub fn invalid(problem: impl Into<String>) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, problem.into())
+}
+
+pub async fn within<T>(
+    limit: Duration,
+    work: impl Future<Output = io::Result<T>>,
+) -> io::Result<T> {
+    let late = || io::Error::new(io::ErrorKind::TimedOut, format!("no answer in {limit:?}"));
+    let outcome = tokio::time::timeout(limit, work).await;
+    outcome.unwrap_or_else(|_| Err(late()))
+}
