@@ -2,7 +2,9 @@
 
 use minicbor::{Decode, Encode};
 
+use crate::cluster::Denial;
 use crate::ids::{NodeId, Offset, PartitionIndex, Term};
+use crate::partition::Rejection;
 use crate::record::BatchError;
 
 /// A write that fails was not written, unless the error is [`Error::OutcomeUnknown`].
@@ -110,6 +112,29 @@ impl From<BatchError> for Error {
             BatchError::Corrupt(why) => Self::CorruptBatch(why),
             BatchError::Invalid(why) => Self::InvalidBatch(why),
             BatchError::TooLarge(why) => Self::TooLarge(why),
+        }
+    }
+}
+
+impl From<Denial> for Error {
+    fn from(denial: Denial) -> Self {
+        match denial {
+            Denial::Name(why) => Self::InvalidTopicName(why),
+            Denial::Exists(name) => Self::TopicExists(name),
+            Denial::Partitions(why) => Self::InvalidPartitions(why),
+            Denial::Replicas(why) => Self::InvalidReplicas(why),
+            Denial::Assignment(why) => Self::InvalidAssignment(why),
+            Denial::Config(why) => Self::InvalidConfig(why),
+            Denial::Request(why) => Self::InvalidRequest(why),
+        }
+    }
+}
+
+impl From<Rejection> for Error {
+    fn from(rejection: Rejection) -> Self {
+        match rejection {
+            Rejection::OutOfOrder { expected } => Self::OutOfOrderSequence { expected },
+            Rejection::StaleEpoch => Self::StaleProducerEpoch,
         }
     }
 }

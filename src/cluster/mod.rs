@@ -1,7 +1,14 @@
 //! The controller's state machine: nodes, topics and where replicas live; and how a cluster is
 //! founded. Uses `replica`, `paxos`, `storage` and `ids`.
 
+mod controller;
 pub mod founding;
 mod member;
+mod placement;
+mod state;
+mod topic;
 
+pub use controller::{Circumstances, Controller, Denial, Granted, Request};
 pub use member::Member;
+pub use state::{ClusterState, FOUNDING_SERIAL, Node};
+pub use topic::{NewTopic, Placement, Topic};

@@ -1,0 +1,135 @@
+//! Operations that one node runs for another. A request or reply is CBOR, then any records.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use minicbor::{Decode, Encode};
+
+use super::fetch::Wanted;
+use super::{Broker, Error, Landmark};
+use crate::cluster::Request;
+use crate::ids::{GroupId, NodeId, Term, TopicId};
+use crate::peer::{CallError, Outgoing};
+use crate::record::Batch;
+use crate::replica::to_cbor;
+
+#[derive(Debug, Encode, Decode)]
+pub(super) enum Call {
+    #[n(0)]
+    Controller(#[n(0)] Request),
+    /// Answered once the node serves the topic, or no longer does.
+    #[n(1)]
+    AwaitTopic {
+        #[n(0)]
+        id: TopicId,
+        #[n(1)]
+        exists: bool,
+    },
+    /// The batch follows.
+    #[n(2)]
+    Produce(#[n(0)] GroupId, #[n(1)] Duration),
+    #[n(3)]
+    AwaitRecords {
+        #[n(0)]
+        wanted: Vec<Wanted>,
+        #[n(1)]
+        min_bytes: usize,
+        #[n(2)]
+        max_wait: Duration,
+    },
+    #[n(4)]
+    Fetch {
+        #[n(0)]
+        wanted: Wanted,
+        #[n(1)]
+        must_progress: bool,
+    },
+    #[n(5)]
+    Locate(#[n(0)] GroupId, #[n(1)] Landmark, #[n(2)] Option<Term>),
+}
+
+fn pack(head: &impl Encode<()>, payloads: Vec<Bytes>) -> Outgoing {
+    Outgoing {
+        head: to_cbor(head).into(),
+        payloads,
+    }
+}
+
+fn unpack<T: for<'a> Decode<'a, ()>>(bytes: &Bytes) -> Result<(T, Bytes), String> {
+    let mut decoder = minicbor::Decoder::new(bytes);
+    let head = decoder
+        .decode()
+        .map_err(|error| format!("another node sent what this one cannot read: {error}"))?;
+    Ok((head, bytes.slice(decoder.position()..)))
+}
+
+fn reply<R: Encode<()>>(outcome: Result<R, Error>) -> Outgoing {
+    pack(&outcome, Vec::new())
+}
+
+impl Broker {
+    /// Returns the answer, and the bytes that follow it.
+    pub(super) async fn call<R: for<'a> Decode<'a, ()>>(
+        &self,
+        node: NodeId,
+        call: Call,
+        payloads: Vec<Bytes>,
+    ) -> Result<(R, Bytes), Error> {
+        // Only a produce is unsafe to repeat.
+        let in_doubt = |why: String| match call {
+            Call::Produce(..) => Error::OutcomeUnknown,
+            _ => Error::Unavailable(why),
+        };
+        let peers = &self.hosted.site.peers;
+        let bytes = match peers.call(node, pack(&call, payloads)).await {
+            Ok(bytes) => bytes,
+            Err(CallError::NotSent) => {
+                return Err(Error::Unavailable(format!("node {node} cannot be reached")));
+            }
+            Err(CallError::Lost) => return Err(in_doubt(format!("node {node} was lost"))),
+        };
+        let (outcome, rest): (Result<R, Error>, _) = unpack(&bytes).map_err(in_doubt)?;
+        Ok((outcome?, rest))
+    }
+
+    /// Runs another node's call. That node has already authorised and validated it.
+    pub async fn answer(&self, request: Bytes) -> Outgoing {
+        let (call, rest) = match unpack(&request) {
+            Ok(unpacked) => unpacked,
+            Err(why) => return reply::<()>(Err(Error::InvalidRequest(why))),
+        };
+        drop(request);
+        match call {
+            Call::Controller(request) => reply(self.ask_own_controller(request).await),
+            Call::AwaitTopic { id, exists } => {
+                self.await_topic(id, exists).await;
+                reply(Ok(()))
+            }
+            Call::Produce(group, timeout) => {
+                let batch = Batch::split(rest).next();
+                let batch = batch.ok_or_else(|| Error::InvalidRequest("there is no batch".into()));
+                reply(match batch.and_then(|batch| Ok(batch?)) {
+                    Ok(batch) => self.append(group, batch, timeout).await,
+                    Err(error) => Err(error),
+                })
+            }
+            Call::AwaitRecords {
+                wanted,
+                min_bytes,
+                max_wait,
+            } => reply(Ok(self.await_here(&wanted, min_bytes, max_wait).await)),
+            Call::Fetch {
+                wanted,
+                must_progress,
+            } => {
+                let mut fetched = self.read_here(wanted, must_progress).await;
+                let records = fetched.as_mut().map(|ok| std::mem::take(&mut ok.records));
+                let records = records.unwrap_or_default();
+                pack(&fetched, records)
+            }
+            Call::Locate(group, landmark, term) => {
+                reply(self.locate_here(group, landmark, term).await)
+            }
+        }
+    }
+}

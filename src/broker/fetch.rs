@@ -1,0 +1,388 @@
+//! Reading records: waiting for some, and then taking them from the cache or the disk.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::StreamExt;
+use futures_util::future::join_all;
+use futures_util::stream::FuturesUnordered;
+use minicbor::{Decode, Encode};
+use tokio::sync::Notify;
+use tokio::time::{Instant, timeout_at};
+
+use super::calls::Call;
+use super::routing::PATIENCE;
+use super::topics::group_of;
+use super::{Broker, Error, Reach, TermEnd, Topic};
+use crate::auth::Principal;
+use crate::ids::{GroupId, LogIndex, NodeId, Offset, PartitionIndex, Term};
+use crate::partition::Partition;
+use crate::record::Batch;
+use crate::replica::{Replica, Status};
+use crate::storage::{Entry, EntryKind, Read, ReadError, Seek};
+
+/// Partitions of one fetch that are read at once.
+const READS_AT_ONCE: usize = 8;
+/// A wait on another node outlives a caller who has gone, so it is renewed this often.
+const REMOTE_WAIT: Duration = Duration::from_secs(1);
+/// A damaged entry is usually repaired from a peer within this many short waits.
+const REPAIR_WAITS: usize = 10;
+const REPAIR_WAIT: Duration = Duration::from_millis(50);
+
+/// One partition of a fetch.
+#[derive(Clone, Debug)]
+pub struct FetchPartition {
+    pub topic: Arc<Topic>,
+    pub partition: PartitionIndex,
+    pub offset: Offset,
+    pub max_bytes: usize,
+    /// The term that the caller believes current, to be checked.
+    pub term: Option<Term>,
+    /// The term of the last record that the caller read, to be checked.
+    pub last_fetched_term: Option<Term>,
+}
+
+#[derive(Clone, Debug, Encode, Decode)]
+pub struct Fetched {
+    /// Runs of whole batches. The first batch holds the offset asked for, and may begin before it.
+    #[cbor(skip)]
+    pub records: Vec<Bytes>,
+    #[n(0)]
+    pub start_offset: Offset,
+    #[n(1)]
+    pub high_watermark: Offset,
+    /// Set, with no records, if the caller has read what this log does not hold.
+    #[n(2)]
+    pub diverged: Option<TermEnd>,
+}
+
+/// A [`FetchPartition`] whose group has been looked up.
+#[derive(Clone, Copy, Debug, Encode, Decode)]
+pub(super) struct Wanted {
+    #[n(0)]
+    group: GroupId,
+    #[n(1)]
+    offset: Offset,
+    #[n(2)]
+    max_bytes: usize,
+    #[n(3)]
+    term: Option<Term>,
+    #[n(4)]
+    last_fetched_term: Option<Term>,
+}
+
+impl Wanted {
+    fn of(partition: &FetchPartition) -> Result<Self, Error> {
+        Ok(Self {
+            group: group_of(&partition.topic, partition.partition)?,
+            offset: partition.offset,
+            max_bytes: partition.max_bytes,
+            term: partition.term,
+            last_fetched_term: partition.last_fetched_term,
+        })
+    }
+
+    /// Whether the caller's place lies in this log, or else where the two part.
+    fn check_place(&self, status: &Status<()>) -> Result<Option<TermEnd>, Error> {
+        let (start, end) = (Offset(0), status.span.end_offset);
+        let outside = Error::OffsetOutOfRange { start, end };
+        if let Some(last) = self.last_fetched_term {
+            let (term, end_offset) = status.terms.end_of(last, end).ok_or(outside.clone())?;
+            if term < last || end_offset < self.offset {
+                return Ok(Some(TermEnd { term, end_offset }));
+            }
+        }
+        (start..=end)
+            .contains(&self.offset)
+            .then_some(None)
+            .ok_or(outside)
+    }
+}
+
+impl Broker {
+    /// Waits until the partitions have `min_bytes` between them, or one would give an error, or
+    /// `max_wait` is over. Returns about how many bytes a fetch would bring, at most the sum of
+    /// their `max_bytes`.
+    pub async fn await_records(
+        &self,
+        _who: &Principal,
+        partitions: &[FetchPartition],
+        min_bytes: usize,
+        max_wait: Duration,
+        reach: Reach,
+    ) -> usize {
+        let wanted: Vec<_> = partitions.iter().flat_map(Wanted::of).collect();
+        let max_wait = match wanted.len() == partitions.len() {
+            true => max_wait,
+            false => Duration::ZERO,
+        };
+        match reach {
+            Reach::Here => self.await_here(&wanted, min_bytes, max_wait).await.0,
+            Reach::Anywhere => self.await_anywhere(&wanted, min_bytes, max_wait).await,
+        }
+    }
+
+    /// Returns the bytes, and whether there is reason to fetch.
+    pub(super) async fn await_here(
+        &self,
+        wanted: &[Wanted],
+        min_bytes: usize,
+        max_wait: Duration,
+    ) -> (usize, bool) {
+        let deadline = Instant::now() + max_wait;
+        let watcher = Arc::new(Notify::new());
+        loop {
+            let (mut total, mut is_amiss) = (0usize, false);
+            for wanted in wanted {
+                match self.waiting_bytes(wanted, &watcher) {
+                    Some(bytes) => total = total.saturating_add(bytes.min(wanted.max_bytes.max(1))),
+                    None => is_amiss = true,
+                }
+            }
+            let is_due = is_amiss || total >= min_bytes;
+            if is_due || timeout_at(deadline, watcher.notified()).await.is_err() {
+                return (total, is_due);
+            }
+        }
+    }
+
+    /// `None` if a fetch would say something other than records.
+    fn waiting_bytes(&self, wanted: &Wanted, watcher: &Arc<Notify>) -> Option<usize> {
+        let replica = self.hosted.partition(wanted.group)?;
+        let status = replica.watch(watcher);
+        // A new leader is ready in a moment, and an error would only send the caller back to it.
+        if !status.serving && status.leader == Some(replica.id()) {
+            return Some(0);
+        }
+        self.check_leads(wanted.group, &status, wanted.term).ok()?;
+        if wanted.check_place(&status) != Ok(None) {
+            return None;
+        }
+        if wanted.offset == status.span.end_offset {
+            return Some(0);
+        }
+        let cached = replica.tail().bytes_from(wanted.offset);
+        Some(cached.unwrap_or(status.span.end_bytes) as usize)
+    }
+
+    async fn await_anywhere(
+        &self,
+        wanted: &[Wanted],
+        min_bytes: usize,
+        max_wait: Duration,
+    ) -> usize {
+        let deadline = Instant::now() + max_wait;
+        loop {
+            let mut by_node = BTreeMap::<Option<NodeId>, Vec<Wanted>>::new();
+            for wanted in wanted {
+                let node = self.leader(wanted.group).map(|leader| leader.node);
+                by_node.entry(node).or_default().push(*wanted);
+            }
+            let max_wait = REMOTE_WAIT.min(deadline - Instant::now());
+            let most = |wanted: &[Wanted]| {
+                let limits = wanted.iter().map(|wanted| wanted.max_bytes);
+                limits.fold(0, usize::saturating_add)
+            };
+            let waits = by_node.into_iter().map(|(node, wanted)| async move {
+                let most = most(&wanted);
+                let outcome = match node {
+                    None => None,
+                    Some(node) if node == self.node() => {
+                        Some(self.await_here(&wanted, min_bytes, max_wait).await)
+                    }
+                    Some(node) => {
+                        let call = Call::AwaitRecords {
+                            wanted,
+                            min_bytes,
+                            max_wait,
+                        };
+                        let answer = self.call(node, call, Vec::new()).await;
+                        answer.ok().map(|(outcome, _)| outcome)
+                    }
+                };
+                // The fetch will wait for a leader, or name the problem.
+                (most, outcome.unwrap_or((most, true)))
+            });
+            let mut waits: FuturesUnordered<_> = waits.collect();
+            // Nodes that have not answered may have anything up to their limit.
+            let mut estimate = most(wanted);
+            while let Some((most, (bytes, is_due))) = waits.next().await {
+                estimate = estimate.saturating_sub(most).saturating_add(bytes);
+                if is_due {
+                    return estimate;
+                }
+            }
+            if wanted.is_empty() || Instant::now() >= deadline {
+                return estimate;
+            }
+        }
+    }
+
+    /// Reads what is there now, with one result for each partition. The first batch comes
+    /// whole, whatever the limits.
+    pub async fn fetch(
+        &self,
+        _who: &Principal,
+        partitions: &[FetchPartition],
+        max_bytes: usize,
+        reach: Reach,
+    ) -> Vec<Result<Fetched, Error>> {
+        let deadline = Instant::now() + PATIENCE;
+        let mut results = Vec::with_capacity(partitions.len());
+        let (mut left_bytes, mut is_empty) = (max_bytes, true);
+        while results.len() < partitions.len() {
+            // Each read of a wave gets its whole share of what is left, or waits for the next.
+            let mut unshared = left_bytes;
+            let mut wave = Vec::new();
+            let size = if is_empty { 1 } else { READS_AT_ONCE };
+            for partition in partitions[results.len()..].iter().take(size) {
+                let share = partition.max_bytes.min(left_bytes);
+                let Some(rest) = unshared.checked_sub(share) else {
+                    break;
+                };
+                unshared = rest;
+                wave.push(self.read(partition, share, is_empty, reach, deadline));
+            }
+            for result in join_all(wave).await {
+                let records = result.iter().flat_map(|fetched| &fetched.records);
+                let bytes: usize = records.map(Bytes::len).sum();
+                left_bytes = left_bytes.saturating_sub(bytes);
+                is_empty &= bytes == 0;
+                results.push(result);
+            }
+        }
+        results
+    }
+
+    async fn read(
+        &self,
+        partition: &FetchPartition,
+        max_bytes: usize,
+        must_progress: bool,
+        reach: Reach,
+        deadline: Instant,
+    ) -> Result<Fetched, Error> {
+        let wanted = Wanted {
+            max_bytes,
+            ..Wanted::of(partition)?
+        };
+        if reach == Reach::Here {
+            return self.read_here(wanted, must_progress).await;
+        }
+        let attempt = |node| async move {
+            if node == self.node() {
+                return self.read_here(wanted, must_progress).await;
+            }
+            let call = Call::Fetch {
+                wanted,
+                must_progress,
+            };
+            let (mut fetched, records): (Fetched, _) = self.call(node, call, Vec::new()).await?;
+            fetched
+                .records
+                .extend(Some(records).filter(|run| !run.is_empty()));
+            Ok(fetched)
+        };
+        Box::pin(self.at_leader(wanted.group, deadline, attempt)).await
+    }
+
+    pub(super) async fn read_here(
+        &self,
+        wanted: Wanted,
+        must_progress: bool,
+    ) -> Result<Fetched, Error> {
+        let group = wanted.group;
+        let replica = self.replica(group)?;
+        let mut status = replica.status();
+        self.check_leads(group, &status, wanted.term)?;
+        if wanted.check_place(&status) != Ok(None) {
+            // That makes a consumer start over, so a leader that was deposed must not say it.
+            status = Box::pin(self.confirmed(group, &replica, wanted.term)).await?;
+        }
+        let mut fetched = Fetched {
+            records: Vec::new(),
+            start_offset: Offset(0),
+            high_watermark: status.span.end_offset,
+            diverged: wanted.check_place(&status)?,
+        };
+        let has_news = fetched.diverged.is_none() && wanted.offset < fetched.high_watermark;
+        if has_news && (must_progress || wanted.max_bytes > 0) {
+            let seek = Seek::Offset(wanted.offset);
+            let entries = self.entries(group, &replica, status.applied, seek, wanted.max_bytes);
+            fetched.records = batches(entries.await?, &wanted, must_progress)?;
+        }
+        Ok(fetched)
+    }
+
+    /// Applied entries, from the cache if it has them.
+    pub(super) async fn entries(
+        &self,
+        group: GroupId,
+        replica: &Replica<Partition>,
+        applied: LogIndex,
+        seek: Seek,
+        max_bytes: usize,
+    ) -> Result<Vec<Entry>, Error> {
+        let read = Read {
+            group,
+            within: LogIndex(0)..=applied,
+            seek,
+            max_bytes,
+        };
+        match replica.tail().read(&read) {
+            Some(entries) if !entries.is_empty() => Ok(entries),
+            _ => Box::pin(self.entries_from_disk(read)).await,
+        }
+    }
+
+    async fn entries_from_disk(&self, read: Read) -> Result<Vec<Entry>, Error> {
+        let store = &self.hosted.site.store;
+        let mut outcome = store.read(read.clone()).await;
+        for _ in 0..REPAIR_WAITS {
+            if !matches!(outcome, Err(ReadError::Damaged { .. })) {
+                break;
+            }
+            tokio::time::sleep(REPAIR_WAIT).await;
+            outcome = store.read(read.clone()).await;
+        }
+        outcome.map_err(|error| Error::Damaged(format!("on node {}, {error}", self.node())))
+    }
+}
+
+/// Cuts entries down to the batches from the wanted offset on that fit its limit.
+fn batches(entries: Vec<Entry>, wanted: &Wanted, must_progress: bool) -> Result<Vec<Bytes>, Error> {
+    let mut runs = Vec::with_capacity(entries.len());
+    let mut left_bytes = wanted.max_bytes;
+    let mut with_records = entries.into_iter();
+    while let Some(entry) = with_records.find(|entry| entry.kind == EntryKind::Records) {
+        let payload = entry.payload;
+        if !runs.is_empty() && payload.len() <= left_bytes {
+            left_bytes -= payload.len();
+            runs.push(payload);
+            continue;
+        }
+        let (mut start, mut end) = (0, 0);
+        for batch in Batch::split(payload.clone()) {
+            let batch = batch.map_err(|error| Error::Damaged(error.to_string()))?;
+            let (header, size) = (batch.header(), batch.bytes().len());
+            let is_first = runs.is_empty() && start == end;
+            if header.base_offset.0 + i64::from(header.offset_count) <= wanted.offset.0 {
+                start += size;
+            } else if size <= left_bytes || (is_first && must_progress) {
+                left_bytes = left_bytes.saturating_sub(size);
+            } else {
+                break;
+            }
+            end += size;
+        }
+        if start < end {
+            runs.push(payload.slice(start..end));
+        }
+        if end < payload.len() {
+            break;
+        }
+    }
+    Ok(runs)
+}

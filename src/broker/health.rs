@@ -1,0 +1,160 @@
+//! Whether this node is ready, and the cluster whole. Judged from what leaders have announced, so
+//! asking wakes no group.
+
+use serde::{Deserialize, Serialize};
+
+use super::Broker;
+use super::topics::live_leader;
+use crate::auth::Principal;
+use crate::cluster::Node;
+use crate::ids::{GroupId, NodeId, ReplicaId};
+use crate::replica::Leaders;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Health {
+    pub healthy: bool,
+    pub cluster_id: String,
+    pub controller: Option<NodeId>,
+    pub nodes: Vec<NodeHealth>,
+    pub partitions: usize,
+    pub leaderless_partitions: usize,
+    pub under_replicated_partitions: usize,
+    /// Each in a sentence for an operator.
+    pub problems: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct NodeHealth {
+    pub id: NodeId,
+    pub up: bool,
+    pub kafka_address: String,
+    pub http_address: String,
+    pub rack: Option<String>,
+    pub replicas: usize,
+    pub leaders: usize,
+    pub problem: Option<String>,
+}
+
+fn in_sync(leaders: &Leaders, group: GroupId, replica: ReplicaId) -> bool {
+    let reign = leaders.get(group);
+    reign.is_some_and(|reign| reign.claim.in_sync.contains(&replica))
+}
+
+/// "2 partitions have no leader, such as orders/0".
+fn summary(count: usize, example: Option<String>, condition: &str) -> Option<String> {
+    example.map(|example| match count {
+        1 => format!("partition {example} has {condition}"),
+        _ => format!("{count} partitions have {condition}, such as {example}"),
+    })
+}
+
+impl Broker {
+    /// The node has recovered, follows a controller, and is not stopping.
+    pub fn is_ready(&self) -> bool {
+        let controller = &self.hosted.controller;
+        let status = controller.status();
+        let leaders = self.hosted.site.leaders.read();
+        let is_current = status.leader.is_some()
+            && status.terms.at_index(status.applied) == status.term
+            && in_sync(&leaders, GroupId::CONTROLLER, controller.id());
+        is_current && !self.hosted.is_leaving()
+    }
+
+    /// Whether every replica placed on this node has caught up and votes.
+    pub fn is_refilled(&self) -> bool {
+        let is_ready = self.is_ready();
+        let (state, leaders) = (self.hosted.state(), self.hosted.site.leaders.read());
+        is_ready
+            && state.placements().all(|placement| {
+                let own = placement.on(self.node());
+                own.is_none_or(|own| in_sync(&leaders, placement.group, own))
+            })
+    }
+
+    pub fn health(&self, _who: &Principal) -> Health {
+        let (state, live) = (self.hosted.state(), self.live_nodes());
+        let controller = self.leader(GroupId::CONTROLLER).map(|leader| leader.node);
+        let mut nodes: Vec<_> = state.nodes.values().map(|n| self.node_health(n)).collect();
+        let mut problems = Vec::new();
+        for node in &nodes {
+            let problem = node.problem.as_ref();
+            problems.extend(problem.map(|why| format!("node {}: {why}", node.id)));
+        }
+
+        let leaders = self.hosted.site.leaders.read();
+        let (mut partitions, mut leaderless, mut short) = (0, (0, None), (0, None));
+        for topic in state.topics() {
+            for (index, placement) in topic.partitions.iter().enumerate() {
+                partitions += 1;
+                let leader = live_leader(&leaders, placement, &live);
+                for node in &mut nodes {
+                    node.replicas += usize::from(placement.on(node.id).is_some());
+                    node.leaders += usize::from(leader == Some(node.id));
+                }
+                let is_good = |&id: &ReplicaId| {
+                    in_sync(&leaders, placement.group, id) && live.contains(&id.node())
+                };
+                let (count, example) = match leader {
+                    None => &mut leaderless,
+                    Some(_) if !placement.replicas.iter().all(is_good) => &mut short,
+                    Some(_) => continue,
+                };
+                *count += 1;
+                example.get_or_insert_with(|| format!("{}/{index}", topic.name));
+            }
+        }
+        if controller.is_none() {
+            problems.push("there is no controller; a majority of its voters must be up".into());
+        }
+        problems.extend(summary(leaderless.0, leaderless.1, "no leader"));
+        problems.extend(summary(
+            short.0,
+            short.1,
+            "a replica that is down or behind",
+        ));
+        if !self.hosted.site.store.has_space() {
+            let node = self.node();
+            problems.push(format!("node {node}: its disk is down to its disk_reserve"));
+        }
+
+        Health {
+            healthy: problems.is_empty() && !nodes.is_empty(),
+            cluster_id: self.cluster_id.to_string(),
+            controller,
+            nodes,
+            partitions,
+            leaderless_partitions: leaderless.0,
+            under_replicated_partitions: short.0,
+            problems,
+        }
+    }
+
+    fn node_health(&self, node: &Node) -> NodeHealth {
+        let member = node.member.clone();
+        let status = self.hosted.site.peers.status(member.node);
+        let is_own = member.node == self.node();
+        let up = is_own || status.trusted;
+        let is_ready = if is_own {
+            self.is_ready()
+        } else {
+            status.ready
+        };
+        let leaders = self.hosted.site.leaders.read();
+        let follows = in_sync(&leaders, GroupId::CONTROLLER, node.controller_replica());
+        let problem = status.problem.or_else(|| match (up, is_ready && follows) {
+            (false, _) => Some("it cannot be reached".into()),
+            (true, false) => Some("it is starting, stopping or without a controller".into()),
+            (true, true) => None,
+        });
+        NodeHealth {
+            id: member.node,
+            up,
+            kafka_address: member.kafka_address,
+            http_address: member.http_address,
+            rack: member.rack,
+            replicas: 0,
+            leaders: 0,
+            problem,
+        }
+    }
+}

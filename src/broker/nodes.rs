@@ -1,0 +1,100 @@
+//! Operations on the cluster and its nodes, and the way to the controller.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, timeout};
+
+use super::calls::Call;
+use super::routing::PATIENCE;
+use super::{Broker, Error};
+use crate::auth::Principal;
+use crate::cluster::{Circumstances, Granted, Member, Request};
+use crate::ids::{ClusterId, GroupId, NodeId};
+use crate::replica::Refusal;
+
+const LONGEST_FAULT: Duration = Duration::from_secs(300);
+
+#[derive(Clone, Debug)]
+pub struct ClusterView {
+    pub id: ClusterId,
+    pub controller: Option<NodeId>,
+    /// The nodes that clients should connect to.
+    pub live_nodes: Vec<Member>,
+}
+
+#[derive(Clone, Copy, Debug, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Fault {
+    HangDisk,
+    StallArbiter,
+    PanicActor,
+}
+
+impl Broker {
+    pub fn cluster(&self, _who: &Principal) -> ClusterView {
+        let (state, live) = (self.hosted.state(), self.live_nodes());
+        let live_nodes = live.iter().filter_map(|node| state.nodes.get(node));
+        ClusterView {
+            id: self.cluster_id,
+            controller: self.leader(GroupId::CONTROLLER).map(|leader| leader.node),
+            live_nodes: live_nodes.map(|node| node.member.clone()).collect(),
+        }
+    }
+
+    /// Refused unless drills are allowed.
+    pub fn inject(&self, _who: &Principal, fault: Fault, duration: Duration) -> Result<(), Error> {
+        let refusal = if !self.settings.allow_drills {
+            Some("this node takes faults only with --allow-drills".to_owned())
+        } else {
+            let most = LONGEST_FAULT.as_secs();
+            (duration > LONGEST_FAULT).then(|| format!("a fault lasts at most {most} s"))
+        };
+        if let Some(why) = refusal {
+            return Err(Error::InvalidRequest(why));
+        }
+        tracing::warn!(?fault, ?duration, "injecting a fault");
+        match fault {
+            Fault::HangDisk => self.switches.hang_disk.throw(duration),
+            Fault::StallArbiter => {
+                self.hosted.arbiters[0].spawn_fn(move || std::thread::sleep(duration));
+            }
+            Fault::PanicActor => self.hosted.controller.panic(),
+        }
+        Ok(())
+    }
+
+    /// Has the controller decide a request, wherever it leads.
+    pub async fn ask_controller(&self, request: Request) -> Result<Granted, Error> {
+        let request = &request;
+        let attempt = |node| async move {
+            if node == self.node() {
+                return self.ask_own_controller(request.clone()).await;
+            }
+            let call = Call::Controller(request.clone());
+            Ok(self.call(node, call, Vec::new()).await?.0)
+        };
+        let deadline = Instant::now() + PATIENCE;
+        let outcome = self.at_leader(GroupId::CONTROLLER, deadline, attempt).await;
+        outcome.map_err(|error| match error {
+            Error::Unavailable(why) => {
+                Error::Unavailable(format!("the controller did not answer: {why}"))
+            }
+            error => error,
+        })
+    }
+
+    pub(super) async fn ask_own_controller(&self, request: Request) -> Result<Granted, Error> {
+        let circumstances = Circumstances {
+            live: self.live_nodes(),
+            max_replicas: self.settings.max_replicas as u64,
+        };
+        let controller = &self.hosted.controller;
+        let reply = timeout(PATIENCE, controller.request((request, circumstances))).await;
+        match reply.unwrap_or(Err(Refusal::Unknown)) {
+            Ok(decision) => Ok(decision?),
+            // Every request to the controller is safe to repeat.
+            Err(Refusal::Unknown) => Err(Error::Unavailable("the request may yet stand".into())),
+            Err(refusal) => Err(self.refused(GroupId::CONTROLLER, &controller.status(), refusal)),
+        }
+    }
+}

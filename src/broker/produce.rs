@@ -1,0 +1,154 @@
+//! Appending records.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::{Either, ready};
+use minicbor::{Decode, Encode};
+use tokio::time::{Instant, timeout, timeout_at};
+
+use super::calls::Call;
+use super::topics::group_of;
+use super::{Broker, Error, Reach, Topic};
+use crate::auth::Principal;
+use crate::cluster::{Granted, Request};
+use crate::ids::{GroupId, Offset, PartitionIndex, ProducerId};
+use crate::record::{Batch, Codec, Limits};
+
+const PRODUCER_IDS_AT_ONCE: i64 = 1000;
+
+#[derive(Clone, Copy, Debug, Encode, Decode)]
+pub struct Appended {
+    #[n(0)]
+    pub base_offset: Offset,
+    #[n(1)]
+    pub start_offset: Offset,
+}
+
+impl Broker {
+    pub async fn new_producer_id(&self, _who: &Principal) -> Result<ProducerId, Error> {
+        let mut ids = self.producer_ids.lock().await;
+        loop {
+            if let Some(id) = ids.next() {
+                return Ok(ProducerId(id));
+            }
+            let request = Request::ReserveProducerIds(PRODUCER_IDS_AT_ONCE);
+            if let Granted::ProducerIds(first) = self.ask_controller(request).await? {
+                *ids = first.0..first.0 + PRODUCER_IDS_AT_ONCE;
+            }
+        }
+    }
+
+    /// Checks a client's batch against the limits, away from the arbiter if it is compressed.
+    pub async fn validate(&self, bytes: Bytes) -> Result<Batch, Error> {
+        let limits = Limits {
+            batch_bytes: self.settings.max_batch_bytes,
+            decompressed_bytes: self.settings.max_decompressed_bytes,
+        };
+        if Batch::peek_codec(&bytes).is_none_or(|codec| codec == Codec::None) {
+            return Ok(Batch::validate(bytes, limits)?);
+        }
+        Ok(self
+            .decompress(move || Batch::validate(bytes, limits))
+            .await??)
+    }
+
+    /// Runs work that may take long on a thread that is not an arbiter, a few at a time.
+    pub(super) async fn decompress<R: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> R + Send + 'static,
+    ) -> Result<R, Error> {
+        let turn = self.decompressions.clone().acquire_owned().await;
+        let done = tokio::task::spawn_blocking(move || {
+            let _turn = turn;
+            work()
+        });
+        let stopping = |_| Error::Unavailable("the node is stopping".into());
+        done.await.map_err(stopping)
+    }
+
+    /// Appends a batch. With `Reach::Here` it is queued before this returns, so calls append in
+    /// the order they are made, and dropping the future does not undo it. With
+    /// `Reach::Anywhere`, await one before making the next if their order matters.
+    pub fn produce(
+        &self,
+        _who: &Principal,
+        topic: &Arc<Topic>,
+        partition: PartitionIndex,
+        batch: Batch,
+        timeout: Duration,
+        reach: Reach,
+    ) -> impl Future<Output = Result<Appended, Error>> + Send + use<> {
+        let group = match check_size(topic, &batch).and_then(|()| group_of(topic, partition)) {
+            Ok(group) => group,
+            Err(error) => return Either::Left(ready(Err(error))),
+        };
+        Either::Right(match reach {
+            Reach::Here => Either::Left(self.append(group, batch, timeout)),
+            Reach::Anywhere => Either::Right(Box::pin(
+                self.clone().append_anywhere(group, batch, timeout),
+            )),
+        })
+    }
+
+    pub(super) fn append(
+        &self,
+        group: GroupId,
+        batch: Batch,
+        limit: Duration,
+    ) -> impl Future<Output = Result<Appended, Error>> + Send + use<> {
+        let queued = match self.hosted.partition(group) {
+            None => Err(self.not_leader::<()>(group, None)),
+            Some(_) if !self.hosted.site.store.has_space() => Err(Error::DiskFull(format!(
+                "node {}'s disk is down to its disk_reserve; delete a topic, or add space",
+                self.node()
+            ))),
+            Some(replica) => Ok((timeout(limit, replica.request(batch)), replica)),
+        };
+        let broker = self.clone();
+        async move {
+            let (reply, replica) = queued?;
+            let reply = reply.await.map_err(|_| Error::OutcomeUnknown)?;
+            let reply = reply.map_err(|refusal| broker.refused(group, &replica.status(), refusal));
+            Ok(Appended {
+                base_offset: reply??,
+                start_offset: Offset(0),
+            })
+        }
+    }
+
+    async fn append_anywhere(
+        self,
+        group: GroupId,
+        batch: Batch,
+        limit: Duration,
+    ) -> Result<Appended, Error> {
+        let deadline = Instant::now() + limit;
+        let (broker, batch) = (&self, &batch);
+        let attempt = |node| async move {
+            let left = deadline - Instant::now();
+            if node == broker.node() {
+                return broker.append(group, batch.clone(), left).await;
+            }
+            let call = broker.call(
+                node,
+                Call::Produce(group, left),
+                vec![batch.bytes().clone()],
+            );
+            let answer = timeout_at(deadline, call).await;
+            Ok(answer.map_err(|_| Error::OutcomeUnknown)??.0)
+        };
+        self.at_leader(group, deadline, attempt).await
+    }
+}
+
+fn check_size(topic: &Topic, batch: &Batch) -> Result<(), Error> {
+    let size = batch.bytes().len();
+    match topic.max_batch_bytes() {
+        Some(limit) if size > limit => Err(Error::TooLarge(format!(
+            "the batch has {size} bytes, and the topic's max.message.bytes is {limit}"
+        ))),
+        _ => Ok(()),
+    }
+}

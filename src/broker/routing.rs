@@ -1,0 +1,150 @@
+//! Finds a group's leader, and waits out an election.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, timeout_at};
+
+use super::{Broker, Error, Leader};
+use crate::ids::{GroupId, NodeId, Term};
+use crate::replica::{Leaders, Refusal, Status};
+
+/// How long an operation looks for a leader, where its caller has not said.
+pub(super) const PATIENCE: Duration = Duration::from_secs(5);
+/// How soon it tries again when no news of a leader comes.
+const RETRY: Duration = Duration::from_millis(25);
+
+/// Whether an operation may be passed to the leader's node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reach {
+    /// Fail with `NotLeader`: Kafka clients find the leader themselves.
+    Here,
+    /// Find the leader, waiting out an election, and forward.
+    Anywhere,
+}
+
+impl Error {
+    /// Whether the same request may succeed at another leader, or a moment later.
+    pub(super) fn calls_for_another_leader(&self) -> bool {
+        matches!(self, Self::NotLeader(_) | Self::Unavailable(_))
+    }
+}
+
+pub(super) fn no_leader() -> Error {
+    Error::Unavailable("there is no leader; a majority of the replicas must be up".into())
+}
+
+impl Broker {
+    pub(super) fn node(&self) -> NodeId {
+        self.settings.node_id
+    }
+
+    /// This node, and those that it or a node that it trusts can reach.
+    pub(super) fn live_nodes(&self) -> Vec<NodeId> {
+        let nodes = self.hosted.state();
+        let nodes = nodes.nodes.keys().copied();
+        nodes.filter(|&node| self.is_alive(node)).collect()
+    }
+
+    fn is_alive(&self, node: NodeId) -> bool {
+        node == self.node()
+            || self.hosted.site.sessions.load().trusted.contains_key(&node)
+            || self.hosted.site.peers.status(node).alive
+    }
+
+    pub(super) fn leader(&self, group: GroupId) -> Option<Leader> {
+        let claimed = claimed_leader(&self.hosted.site.leaders.read(), group);
+        claimed.filter(|leader| self.is_alive(leader.node))
+    }
+
+    /// The error for a replica that does not lead, with the best hint there is.
+    pub(super) fn not_leader<V>(&self, group: GroupId, status: Option<&Status<V>>) -> Error {
+        let followed = status.and_then(|status| {
+            let (node, term) = (status.leader?.node(), status.term);
+            Some(Leader { node, term })
+        });
+        let hints = followed.into_iter().chain(self.leader(group));
+        let hint = hints.max_by_key(|leader| leader.term);
+        Error::NotLeader(hint.filter(|leader| leader.node != self.node()))
+    }
+
+    /// Checks that a replica can answer for its group, in the term that the caller believes in.
+    pub(super) fn check_leads<V>(
+        &self,
+        group: GroupId,
+        status: &Status<V>,
+        believed: Option<Term>,
+    ) -> Result<(), Error> {
+        if !status.serving {
+            return Err(self.not_leader(group, Some(status)));
+        }
+        let (node, term) = (self.node(), status.term);
+        match believed {
+            Some(believed) if believed < term => {
+                Err(Error::FencedTerm(Some(Leader { node, term })))
+            }
+            Some(believed) if believed > term => Err(Error::UnknownTerm),
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn refused<V>(&self, group: GroupId, status: &Status<V>, refusal: Refusal) -> Error {
+        match refusal {
+            Refusal::NotLeader => self.not_leader(group, Some(status)),
+            Refusal::Stalled => {
+                Error::Unavailable("the leader is waiting for a majority to catch up".into())
+            }
+            Refusal::Unknown => Error::OutcomeUnknown,
+        }
+    }
+
+    /// Runs `attempt` for the leader's node, again and again while it says that nothing was done
+    /// and another leader might do it.
+    pub(super) async fn at_leader<R, F: Future<Output = Result<R, Error>>>(
+        &self,
+        group: GroupId,
+        deadline: Instant,
+        attempt: impl Fn(NodeId) -> F,
+    ) -> Result<R, Error> {
+        loop {
+            let news = self.hosted.site.leaders.changed();
+            let error = match self.leader(group) {
+                Some(leader) => match attempt(leader.node).await {
+                    Err(Error::NotLeader(_)) => no_leader(),
+                    Err(error) if error.calls_for_another_leader() => error,
+                    outcome => return outcome,
+                },
+                None => no_leader(),
+            };
+            let retry_at = Instant::now() + RETRY;
+            if retry_at >= deadline {
+                return Err(error);
+            }
+            let _ = timeout_at(retry_at, news).await;
+        }
+    }
+
+    /// Waits until a condition on the leaders or the cluster holds. Says whether it does.
+    pub async fn until(&self, limit: Duration, holds: impl Fn() -> bool) -> bool {
+        let deadline = Instant::now() + limit;
+        loop {
+            if holds() {
+                return true;
+            }
+            if Instant::now() >= deadline {
+                return false;
+            }
+            // A condition may look at thousands of partitions, whose claims come in bursts, so
+            // it is polled and not woken by each.
+            tokio::time::sleep(RETRY / 10).await;
+        }
+    }
+}
+
+/// Who last claimed to lead a group, whether or not their node is still there.
+pub(super) fn claimed_leader(leaders: &Leaders, group: GroupId) -> Option<Leader> {
+    let reign = leaders.get(group).filter(|reign| reign.claim.leads())?;
+    Some(Leader {
+        node: reign.node,
+        term: reign.claim.term,
+    })
+}

@@ -1,0 +1,154 @@
+//! Creating, deleting and describing topics.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+
+use super::calls::Call;
+use super::routing::{PATIENCE, claimed_leader};
+use super::{Broker, Error, NewTopic, Topic};
+use crate::auth::Principal;
+use crate::cluster::{Granted, Placement, Request};
+use crate::ids::{GroupId, NodeId, PartitionIndex, Term, TopicId};
+use crate::replica::Leaders;
+
+/// Clients back off for seconds after one answer that names no leader, so waiting is quicker.
+const ELECTION_HOLD: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, Debug)]
+pub enum TopicRef<'a> {
+    Name(&'a str),
+    Id(TopicId),
+}
+
+#[derive(Clone, Debug)]
+pub struct PartitionView {
+    pub index: PartitionIndex,
+    pub leader: Option<NodeId>,
+    pub term: Term,
+    pub replicas: Vec<NodeId>,
+    pub in_sync: Vec<NodeId>,
+    pub offline: Vec<NodeId>,
+}
+
+pub(super) fn group_of(topic: &Topic, partition: PartitionIndex) -> Result<GroupId, Error> {
+    let placement = topic.partition(partition);
+    Ok(placement.ok_or(Error::UnknownPartition(partition))?.group)
+}
+
+impl Broker {
+    pub fn topic(&self, _who: &Principal, topic: TopicRef<'_>) -> Result<Arc<Topic>, Error> {
+        let state = self.hosted.state();
+        let found = match topic {
+            TopicRef::Id(id) => state.topic(id).ok_or(Error::UnknownTopicId),
+            TopicRef::Name(name) => {
+                let unknown = || Error::UnknownTopic(name.to_owned());
+                state.topic_named(name).ok_or_else(unknown)
+            }
+        };
+        found.cloned()
+    }
+
+    pub fn topics(&self, _who: &Principal) -> Vec<Arc<Topic>> {
+        self.hosted.state().topics().cloned().collect()
+    }
+
+    pub fn partitions(&self, topic: &Topic) -> Vec<PartitionView> {
+        let live = self.live_nodes();
+        let leaders = self.hosted.site.leaders.read();
+        let each = topic.partitions.iter().zip(0..).map(|(placement, index)| {
+            let reign = leaders.get(placement.group);
+            let leader = live_leader(&leaders, placement, &live);
+            let claimed = reign.filter(|_| leader.is_some());
+            let in_sync = placement.replicas.iter().filter(|replica| {
+                claimed.is_some_and(|reign| reign.claim.in_sync.contains(replica))
+            });
+            let in_sync = in_sync.map(|replica| replica.node());
+            let replicas = placement.replicas.iter().map(|replica| replica.node());
+            PartitionView {
+                index: PartitionIndex(index),
+                leader,
+                term: reign.map_or(Term(0), |reign| reign.claim.term),
+                replicas: replicas.clone().collect(),
+                in_sync: in_sync.filter(|node| live.contains(node)).collect(),
+                offline: replicas.filter(|node| !live.contains(node)).collect(),
+            }
+        });
+        each.collect()
+    }
+
+    /// Waits, for up to a second, while any of these topics is in the middle of an election.
+    pub async fn await_leaders(&self, topics: &[Arc<Topic>]) {
+        let settled = || !topics.iter().any(|topic| self.is_electing(topic));
+        self.until(ELECTION_HOLD, settled).await;
+    }
+
+    /// Whether some partition has no leader, and enough live replicas to choose one.
+    fn is_electing(&self, topic: &Topic) -> bool {
+        let live = self.live_nodes();
+        let leaders = self.hosted.site.leaders.read();
+        topic.partitions.iter().any(|placement| {
+            let replicas = &placement.replicas;
+            let up = replicas.iter().filter(|id| live.contains(&id.node()));
+            live_leader(&leaders, placement, &live).is_none() && up.count() > replicas.len() / 2
+        })
+    }
+
+    pub async fn create_topic(
+        &self,
+        _who: &Principal,
+        topic: NewTopic,
+    ) -> Result<Arc<Topic>, Error> {
+        let (id, is_trial) = (TopicId(rand::random()), topic.validate_only);
+        let Granted::Topic(topic) = self.ask_controller(Request::CreateTopic(id, topic)).await?
+        else {
+            return Err(Error::UnknownTopicId);
+        };
+        if !is_trial {
+            let (name, partitions) = (&topic.name, topic.partition_count());
+            tracing::info!(topic = name, partitions, "created a topic");
+            self.await_topic_everywhere(id, true).await;
+        }
+        Ok(Arc::new(topic))
+    }
+
+    pub async fn delete_topic(
+        &self,
+        who: &Principal,
+        topic: TopicRef<'_>,
+    ) -> Result<Arc<Topic>, Error> {
+        let topic = self.topic(who, topic)?;
+        self.ask_controller(Request::DeleteTopic(topic.id)).await?;
+        tracing::info!(topic = topic.name, "deleted a topic");
+        self.await_topic_everywhere(topic.id, false).await;
+        Ok(topic)
+    }
+
+    /// A node that is lost meanwhile catches up with the controller before it is ready again.
+    async fn await_topic_everywhere(&self, id: TopicId, exists: bool) {
+        let sessions = self.hosted.site.sessions.load_full();
+        let others = sessions.trusted.keys().map(|&node| {
+            let call = Call::AwaitTopic { id, exists };
+            self.call::<()>(node, call, Vec::new())
+        });
+        tokio::join!(self.await_topic(id, exists), join_all(others));
+    }
+
+    pub(super) async fn await_topic(&self, id: TopicId, exists: bool) {
+        let done = || match self.hosted.state().topic(id) {
+            Some(topic) => exists && !self.is_electing(topic),
+            None => !exists,
+        };
+        self.until(PATIENCE * 2, done).await;
+    }
+}
+
+pub(super) fn live_leader(
+    leaders: &Leaders,
+    placement: &Placement,
+    live: &[NodeId],
+) -> Option<NodeId> {
+    let node = claimed_leader(leaders, placement.group)?.node;
+    live.contains(&node).then_some(node)
+}

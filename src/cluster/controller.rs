@@ -1,0 +1,236 @@
+//! The controller as a replicated state machine: which requests it takes, and how it is stored.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use minicbor::{Decode, Encode};
+
+use super::member::Member;
+use super::placement::place;
+use super::state::{ClusterState, Command, Part};
+use super::topic::{NewTopic, Topic};
+use crate::ids::{NodeId, ProducerId, Serial, TopicId};
+use crate::replica::{Draft, Machine, to_cbor};
+use crate::storage::{Entry, KeyChange};
+
+const COUNTERS: u8 = 0;
+const NODE: u8 = 1;
+const TOPIC: u8 = 2;
+
+/// Each may be repeated, after an unknown outcome, to the same effect.
+#[derive(Clone, Debug, Encode, Decode)]
+pub enum Request {
+    /// A blank data directory asks for a node's id.
+    #[n(0)]
+    Join(#[n(0)] Member),
+    /// A member's addresses or rack have changed.
+    #[n(1)]
+    Readdress(#[n(0)] Member),
+    #[n(2)]
+    CreateTopic(#[n(0)] TopicId, #[n(1)] NewTopic),
+    #[n(3)]
+    DeleteTopic(#[n(0)] TopicId),
+    #[n(4)]
+    ReserveProducerIds(#[n(0)] i64),
+}
+
+/// What the leader's node knows and the state does not.
+#[derive(Clone, Debug)]
+pub struct Circumstances {
+    pub live: Vec<NodeId>,
+    pub max_replicas: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub enum Granted {
+    #[n(0)]
+    Done,
+    #[n(1)]
+    Joined(#[n(0)] Serial),
+    #[n(2)]
+    Topic(#[n(0)] Topic),
+    /// The first of the ids.
+    #[n(3)]
+    ProducerIds(#[n(0)] ProducerId),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Denial {
+    Name(String),
+    Exists(String),
+    Partitions(String),
+    Replicas(String),
+    Assignment(String),
+    Config(String),
+    Request(String),
+}
+
+#[derive(Debug, Default)]
+pub struct Controller {
+    applied: Arc<ClusterState>,
+    /// On the leader, the state once its drafts are applied.
+    drafted: Option<ClusterState>,
+    changed: BTreeSet<Part>,
+}
+
+impl Controller {
+    pub fn founded_by(founders: &[Member]) -> Self {
+        Self {
+            applied: Arc::new(ClusterState::founded_by(founders)),
+            ..Default::default()
+        }
+    }
+
+    fn stored(&self, part: Part) -> KeyChange {
+        let state = &self.applied;
+        let (key, value) = match part {
+            Part::Counters => (vec![COUNTERS], Some(to_cbor(&state.counters))),
+            Part::Node(id) => (
+                [&[NODE][..], &id.0.to_be_bytes()].concat(),
+                state.nodes.get(&id).map(to_cbor),
+            ),
+            Part::Topic(id) => (
+                [&[TOPIC][..], &id.0].concat(),
+                state.topic(id).map(|topic| to_cbor(&**topic)),
+            ),
+        };
+        (key.into(), value)
+    }
+}
+
+impl Machine for Controller {
+    type Request = (Request, Circumstances);
+    type Reply = Result<Granted, Denial>;
+    type View = Arc<ClusterState>;
+
+    const HOLDS_RECORDS: bool = false;
+
+    fn restore(keys: &[(Bytes, Bytes)]) -> Result<Self, String> {
+        let unreadable = |error| format!("the controller's state cannot be read: {error}");
+        let mut state = ClusterState::default();
+        for (key, value) in keys {
+            match key.first() {
+                Some(&COUNTERS) => state.counters = minicbor::decode(value).map_err(unreadable)?,
+                Some(&NODE) => {
+                    let node: super::Node = minicbor::decode(value).map_err(unreadable)?;
+                    state.nodes.insert(node.member.node, node);
+                }
+                Some(&TOPIC) => state.insert_topic(minicbor::decode(value).map_err(unreadable)?),
+                _ => return Err(format!("the controller has the unknown key {key:?}")),
+            }
+        }
+        Ok(Self {
+            applied: Arc::new(state),
+            ..Default::default()
+        })
+    }
+
+    fn dump(&self) -> Vec<(Bytes, Bytes)> {
+        let nodes = self.applied.nodes.keys().map(|&id| Part::Node(id));
+        let topics = self.applied.topics().map(|topic| Part::Topic(topic.id));
+        let parts = std::iter::once(Part::Counters).chain(nodes).chain(topics);
+        let stored = parts.map(|part| self.stored(part));
+        stored
+            .filter_map(|(key, value)| Some((key, value?)))
+            .collect()
+    }
+
+    fn take_changes(&mut self) -> Vec<KeyChange> {
+        let changed = std::mem::take(&mut self.changed).into_iter();
+        changed.map(|part| self.stored(part)).collect()
+    }
+
+    fn apply(&mut self, entry: &Entry) {
+        // Skipping it would leave this node with a state that no other has.
+        let command = minicbor::decode(&entry.payload)
+            .expect("the controller has a command from a later release; upgrade this node");
+        let changed = Arc::make_mut(&mut self.applied).execute(command);
+        self.changed.extend(changed);
+    }
+
+    fn decide(&mut self, request: Self::Request, draft: &mut Draft) -> Self::Reply {
+        let (request, circumstances) = request;
+        let state = self.drafted.get_or_insert_with(|| (*self.applied).clone());
+        let mut order = |state: &mut ClusterState, command: Command| {
+            draft.command(&to_cbor(&command));
+            state.execute(command);
+        };
+        let is_registered = |state: &ClusterState, member: &Member| {
+            let known = state.nodes.get(&member.node);
+            known.is_some_and(|known| known.member.incarnation == member.incarnation)
+        };
+        match request {
+            Request::Join(member) => {
+                let id = member.node;
+                if circumstances.live.contains(&id) && !is_registered(state, &member) {
+                    let why = format!("node {id} is already running; give this one another id");
+                    return Err(Denial::Request(why));
+                }
+                order(state, Command::Register(member));
+                Ok(Granted::Joined(state.nodes[&id].serial))
+            }
+            Request::Readdress(member) => {
+                if is_registered(state, &member) {
+                    order(state, Command::Register(member));
+                }
+                Ok(Granted::Done)
+            }
+            Request::CreateTopic(id, topic) => {
+                if state.topic(id).is_none() {
+                    let command = creation(state, id, &topic, &circumstances)?;
+                    if topic.validate_only {
+                        let mut trial = state.clone();
+                        trial.execute(command);
+                        return Ok(granted_topic(&trial, id));
+                    }
+                    order(state, command);
+                }
+                Ok(granted_topic(state, id))
+            }
+            Request::DeleteTopic(id) => {
+                order(state, Command::DeleteTopic(id));
+                Ok(Granted::Done)
+            }
+            Request::ReserveProducerIds(count) => {
+                let first = ProducerId(state.counters.producer.0 + 1);
+                order(state, Command::ReserveProducerIds(count));
+                Ok(Granted::ProducerIds(first))
+            }
+        }
+    }
+
+    fn forget_drafts(&mut self) {
+        self.drafted = None;
+    }
+
+    fn view(&self) -> Self::View {
+        self.applied.clone()
+    }
+}
+
+fn granted_topic(state: &ClusterState, id: TopicId) -> Granted {
+    let topic = state.topic(id);
+    topic.map_or(Granted::Done, |topic| Granted::Topic((**topic).clone()))
+}
+
+fn creation(
+    state: &ClusterState,
+    id: TopicId,
+    topic: &NewTopic,
+    circumstances: &Circumstances,
+) -> Result<Command, Denial> {
+    topic.check_name()?;
+    if state.topic_named(&topic.name).is_some() {
+        return Err(Denial::Exists(topic.name.clone()));
+    }
+    Ok(Command::CreateTopic {
+        id,
+        name: topic.name.clone(),
+        config: topic.checked_config()?,
+        nodes: place(state, topic, circumstances)?,
+    })
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,145 @@
+//! A topic: its name, its settings, and where its partitions live.
+
+use std::collections::BTreeMap;
+
+use minicbor::{Decode, Encode};
+
+use super::controller::Denial;
+use crate::ids::{GroupId, NodeId, PartitionIndex, ReplicaId, TopicId};
+use crate::replica::Desired;
+
+const LONGEST_NAME: usize = 249;
+const MAX_MESSAGE_BYTES: &str = "max.message.bytes";
+
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct Topic {
+    #[n(0)]
+    pub id: TopicId,
+    #[n(1)]
+    pub name: String,
+    #[n(2)]
+    pub replicas: u16,
+    /// The settings that were given, under Kafka's names.
+    #[n(3)]
+    pub config: BTreeMap<String, String>,
+    #[n(4)]
+    pub partitions: Vec<Placement>,
+}
+
+/// One partition's Raft group.
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct Placement {
+    #[n(0)]
+    pub group: GroupId,
+    /// The preferred leader first.
+    #[n(1)]
+    pub replicas: Vec<ReplicaId>,
+    /// The first replicas, where those have since changed.
+    #[n(2)]
+    founders: Option<Vec<ReplicaId>>,
+}
+
+/// A topic that a user asks for.
+#[derive(Clone, Debug, Default, Encode, Decode)]
+pub struct NewTopic {
+    #[n(0)]
+    pub name: String,
+    #[n(1)]
+    pub partitions: Option<i32>,
+    #[n(2)]
+    pub replicas: Option<i32>,
+    /// The nodes of each partition, in place of the two counts.
+    #[n(3)]
+    pub assignment: Vec<Vec<NodeId>>,
+    #[n(4)]
+    pub config: Vec<(String, String)>,
+    #[n(5)]
+    pub validate_only: bool,
+}
+
+impl Topic {
+    pub fn partition_count(&self) -> i32 {
+        self.partitions.len() as i32
+    }
+
+    pub fn partition(&self, index: PartitionIndex) -> Option<&Placement> {
+        self.partitions.get(usize::try_from(index.0).ok()?)
+    }
+
+    pub fn max_batch_bytes(&self) -> Option<usize> {
+        self.config.get(MAX_MESSAGE_BYTES)?.parse().ok()
+    }
+}
+
+impl Placement {
+    pub(super) fn new(group: GroupId, replicas: Vec<ReplicaId>) -> Self {
+        Self {
+            group,
+            replicas,
+            founders: None,
+        }
+    }
+
+    /// The voters that the group began with. Only these are ever created as voters.
+    pub fn founders(&self) -> &[ReplicaId] {
+        self.founders.as_ref().unwrap_or(&self.replicas)
+    }
+
+    pub fn on(&self, node: NodeId) -> Option<ReplicaId> {
+        self.replicas.iter().copied().find(|id| id.node() == node)
+    }
+
+    pub fn desired(&self) -> Desired {
+        Desired {
+            voters: self.replicas.clone(),
+            learners: Vec::new(),
+            prefers_first: true,
+        }
+    }
+
+    /// Puts `successor` in the place of the replica on its node, if there is one.
+    pub(super) fn replace(&mut self, successor: ReplicaId) {
+        let same_node = |id: &ReplicaId| id.node() == successor.node();
+        if let Some(place) = self.replicas.iter().position(same_node) {
+            self.founders.get_or_insert_with(|| self.replicas.clone());
+            self.replicas[place] = successor;
+        }
+    }
+}
+
+impl NewTopic {
+    /// Kafka's rules, which its clients enforce too.
+    pub(super) fn check_name(&self) -> Result<(), Denial> {
+        let name = &self.name;
+        let allowed = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
+        let why = if name.is_empty() || name == "." || name == ".." {
+            format!("{name:?} cannot be a topic's name")
+        } else if name.len() > LONGEST_NAME {
+            format!("a topic's name has at most {LONGEST_NAME} characters")
+        } else if let Some(stray) = name.chars().find(|&c| !allowed(c)) {
+            format!(
+                "a topic's name has only ASCII letters, digits, '.', '_' and '-', not {stray:?}"
+            )
+        } else {
+            return Ok(());
+        };
+        Err(Denial::Name(why))
+    }
+
+    pub(super) fn checked_config(&self) -> Result<BTreeMap<String, String>, Denial> {
+        let mut config = BTreeMap::new();
+        for (key, value) in &self.config {
+            let why = if key != MAX_MESSAGE_BYTES {
+                format!("Plait has no topic setting {key:?}; it has {MAX_MESSAGE_BYTES}")
+            } else if !value.parse::<i32>().is_ok_and(|bytes| bytes > 0) {
+                format!("{key} takes a positive number of bytes, not {value:?}")
+            } else if config.insert(key.clone(), value.clone()).is_some() {
+                format!("{key} is given twice")
+            } else {
+                continue;
+            };
+            return Err(Denial::Config(why));
+        }
+        Ok(config)
+    }
+}

@@ -1,0 +1,132 @@
+//! What a running node does in the background: follow the controller, and keep its notes.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::Notify;
+use tokio::time::sleep;
+
+use super::assembly::create;
+use super::host::halt;
+use super::identity::{Contact, DataDir};
+use super::reconcile::{Order, Reconciler};
+use crate::broker::Broker;
+use crate::cluster::{ClusterState, Request};
+use crate::ids::GroupId;
+use crate::replica::Input;
+use crate::storage::{Store, TailCache};
+
+/// How far each peer's journal was seen to reach.
+pub(super) const WITNESSES: &str = "witnesses";
+const WITNESS_EVERY: Duration = Duration::from_secs(2);
+const RECHECK: Duration = Duration::from_millis(500);
+
+pub(super) fn start(
+    broker: &Broker,
+    dir: &Arc<DataDir>,
+    mut reconciler: Reconciler,
+    cache: Arc<TailCache>,
+) {
+    let (follower, own_dir) = (broker.clone(), dir.clone());
+    actix::spawn(async move {
+        let changed = Arc::new(Notify::new());
+        loop {
+            let state = follower.hosted().controller.watch(&changed).view;
+            meet_nodes(&follower, &own_dir, &state);
+            carry_out(&follower, reconciler.reconcile(&state), &state, &cache);
+            changed.notified().await;
+        }
+    });
+    actix::spawn(settle_in(broker.clone(), dir.clone()));
+    actix::spawn(keep_witnesses(broker.clone(), dir.clone()));
+}
+
+fn meet_nodes(broker: &Broker, dir: &DataDir, state: &ClusterState) {
+    let contacts = Contact::all_but(broker.settings().node_id, state);
+    if state.nodes.is_empty() || contacts == dir.identity().contacts {
+        return;
+    }
+    for contact in &contacts {
+        let peers = &broker.hosted().site.peers;
+        peers.introduce(contact.node, contact.serial, &contact.address);
+    }
+    if let Err(error) = dir.update(|identity| identity.contacts = contacts) {
+        tracing::warn!("{error:#}");
+    }
+}
+
+fn carry_out(broker: &Broker, orders: Vec<Order>, state: &ClusterState, cache: &Arc<TailCache>) {
+    let hosted = broker.hosted();
+    let store = &hosted.site.store;
+    let mut destroyed = false;
+    for order in orders {
+        match order {
+            Order::Create(write) => match create(write, store, cache) {
+                Ok(core) => hosted.start(core),
+                Err(error) => halt(&error.to_string()),
+            },
+            Order::Steer(GroupId::CONTROLLER, desired) => {
+                hosted.controller.tell(Input::Desired(desired));
+            }
+            Order::Steer(group, desired) => {
+                if let Some(replica) = hosted.partition(group) {
+                    replica.tell(Input::Desired(desired));
+                }
+            }
+            Order::Destroy(group) => {
+                hosted.destroy(group);
+                destroyed = true;
+            }
+            Order::Write(write) => store.write(write, None),
+        }
+    }
+    if destroyed {
+        let placed: BTreeSet<_> = state.placements().map(|placed| placed.group).collect();
+        let exists = |group| {
+            group == GroupId::CONTROLLER || group > state.counters.group || placed.contains(&group)
+        };
+        hosted.site.leaders.change(|known| known.retain(exists));
+    }
+}
+
+/// Tells the controller of changed addresses, and deletes old files once they are not needed.
+async fn settle_in(broker: Broker, dir: Arc<DataDir>) {
+    let me = dir.member(broker.settings());
+    loop {
+        let state = broker.hosted().state();
+        let known = state.nodes.get(&me.node).map(|node| &node.member);
+        if known == Some(&me) && broker.is_ready() {
+            break;
+        }
+        if known != Some(&me) && broker.is_ready() {
+            let _ = broker.ask_controller(Request::Readdress(me.clone())).await;
+        }
+        sleep(RECHECK / 10).await;
+    }
+    while !broker.is_refilled() {
+        sleep(RECHECK).await;
+    }
+    let discard = tokio::task::spawn_blocking(move || Store::discard_set_aside(&dir.path));
+    if let Ok(Err(error)) = discard.await {
+        tracing::warn!("cannot delete the files that were set aside: {error}");
+    }
+}
+
+/// Kept outside the journal, or two idle nodes would keep each other writing.
+async fn keep_witnesses(broker: Broker, dir: Arc<DataDir>) {
+    let peers = &broker.hosted().site.peers;
+    let mut kept = peers.witnesses();
+    loop {
+        sleep(WITNESS_EVERY).await;
+        let seen = peers.witnesses();
+        if seen != kept {
+            kept = seen.clone();
+            let dir = dir.clone();
+            let write = tokio::task::spawn_blocking(move || dir.write(WITNESSES, &seen));
+            if let Ok(Err(error)) = write.await {
+                tracing::warn!("{error:#}");
+            }
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! Decides which replicas a node creates, steers and destroys, from the controller's state alone.
+//!
+//! That state may be older than the node's own disk after a restart. So a replica is destroyed
+//! only by a state that knows of its group, and a mark on disk keeps one from being created twice.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::cluster::founding::Charter;
+use crate::cluster::{ClusterState, Controller, FOUNDING_SERIAL, Placement};
+use crate::ids::{GroupId, LogIndex, ReplicaId, Serial};
+use crate::partition::Partition;
+use crate::replica::{Desired, founding_write, joining_write};
+use crate::storage::{Change, RecoveredGroup, Write};
+
+const CREATED_THROUGH: &[u8] = b"created-through";
+
+/// To be carried out in order.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Order {
+    /// Write this, and start a partition's replica from it.
+    Create(Write),
+    Steer(GroupId, Desired),
+    Destroy(GroupId),
+    Write(Write),
+}
+
+/// Creates a node's replica of the controller, which it does once in each incarnation.
+pub fn controller_write(charter: &Charter, own: ReplicaId) -> Write {
+    let controller = Controller::founded_by(&charter.founders);
+    let voters = crate::replica::Machine::view(&controller)
+        .controller()
+        .voters;
+    if own.serial() == FOUNDING_SERIAL && voters.contains(&own) {
+        founding_write(GroupId::CONTROLLER, own, &voters, &controller)
+    } else {
+        joining_write(GroupId::CONTROLLER, own)
+    }
+}
+
+pub struct Reconciler {
+    /// The node's replica of the controller, which names the node and its serial.
+    own: ReplicaId,
+    /// Every replica placed here with this serial or an earlier one has been created.
+    created_through: Serial,
+    hosted: BTreeSet<GroupId>,
+    seen: Arc<ClusterState>,
+}
+
+impl Reconciler {
+    pub fn new(own: ReplicaId) -> Self {
+        Self {
+            own,
+            created_through: Serial(0),
+            hosted: BTreeSet::new(),
+            seen: Arc::default(),
+        }
+    }
+
+    /// Takes note of each group in the store, before the first reconciliation.
+    pub fn recovered(&mut self, stored: &RecoveredGroup) {
+        if stored.group > GroupId::CONTROLLER {
+            self.hosted.insert(stored.group);
+        } else if stored.group == GroupId::NODE {
+            let mark = stored.keys.iter().find(|(key, _)| key == CREATED_THROUGH);
+            let mark = mark.and_then(|(_, value)| value.first_chunk());
+            self.created_through = Serial(mark.map_or(0, |mark| u32::from_be_bytes(*mark)));
+        }
+    }
+
+    pub fn reconcile(&mut self, state: &Arc<ClusterState>) -> Vec<Order> {
+        let own = state.nodes.get(&self.own.node());
+        if own.is_none_or(|node| node.serial != self.own.serial()) {
+            return Vec::new();
+        }
+        let seen = std::mem::replace(&mut self.seen, state.clone());
+        let mut orders = Vec::new();
+        if seen.nodes != state.nodes {
+            orders.push(Order::Steer(GroupId::CONTROLLER, state.controller()));
+        }
+
+        let mut unchanged = 0;
+        for topic in state.topics() {
+            if seen
+                .topic(topic.id)
+                .is_some_and(|old| Arc::ptr_eq(old, topic))
+            {
+                unchanged += 1;
+                continue;
+            }
+            for placement in &topic.partitions {
+                self.place(placement, &mut orders);
+            }
+        }
+        if state.counters.serial > self.created_through {
+            self.created_through = state.counters.serial;
+            orders.push(Order::Write(self.mark()));
+        }
+
+        if unchanged < seen.topics().count() || seen.counters.group != state.counters.group {
+            let placed: BTreeSet<_> = state.placements().map(|placed| placed.group).collect();
+            let known = self.hosted.range(..=state.counters.group);
+            let deleted: Vec<_> = known.filter(|id| !placed.contains(id)).copied().collect();
+            for group in deleted {
+                self.hosted.remove(&group);
+                orders.push(Order::Destroy(group));
+            }
+        }
+        orders
+    }
+
+    fn place(&mut self, placement: &Placement, orders: &mut Vec<Order>) {
+        let (group, founders) = (placement.group, placement.founders());
+        let Some(replica) = placement.on(self.own.node()) else {
+            return;
+        };
+        if replica.serial() > self.created_through && self.hosted.insert(group) {
+            orders.push(Order::Create(match founders.contains(&replica) {
+                true => founding_write(group, replica, founders, &Partition::default()),
+                false => joining_write(group, replica),
+            }));
+        }
+        if self.hosted.contains(&group) {
+            orders.push(Order::Steer(group, placement.desired()));
+        }
+    }
+
+    fn mark(&self) -> Write {
+        let value = Bytes::copy_from_slice(&self.created_through.0.to_be_bytes());
+        Write {
+            group: GroupId::NODE,
+            changes: vec![Change::Checkpoint {
+                applied: LogIndex(0),
+                keys: vec![(Bytes::from_static(CREATED_THROUGH), Some(value))],
+            }],
+        }
+    }
+}

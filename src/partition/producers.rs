@@ -1,0 +1,271 @@
+//! What each idempotent producer last wrote, so that a retry is recognised and a gap refused.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use bytes::Bytes;
+use minicbor::{Decode, Encode};
+
+use crate::ids::{Offset, ProducerId};
+use crate::record::{Header, Sequence};
+use crate::replica::to_cbor;
+use crate::storage::KeyChange;
+
+/// Kafka's clients keep at most this many batches in flight to a partition.
+const REMEMBERED_BATCHES: usize = 5;
+/// Past this, the tenth that wrote longest ago are forgotten.
+const MOST_PRODUCERS: usize = 10_000;
+const KEY_TAG: u8 = 0;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rejection {
+    OutOfOrder { expected: i32 },
+    StaleEpoch,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Verdict {
+    New,
+    Repeat(Offset),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+struct Written {
+    #[n(0)]
+    first_sequence: i32,
+    #[n(1)]
+    count: i32,
+    #[n(2)]
+    base_offset: Offset,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
+struct Producer {
+    #[n(0)]
+    epoch: i16,
+    /// Oldest first.
+    #[n(1)]
+    batches: Vec<Written>,
+}
+
+impl Producer {
+    fn judge(&self, sequence: Sequence, count: i32) -> Result<Verdict, Rejection> {
+        if sequence.epoch < self.epoch {
+            return Err(Rejection::StaleEpoch);
+        }
+        let mut expected = 0;
+        if sequence.epoch == self.epoch {
+            for batch in &self.batches {
+                if (batch.first_sequence, batch.count) == (sequence.first, count) {
+                    return Ok(Verdict::Repeat(batch.base_offset));
+                }
+                expected = batch.first_sequence.wrapping_add(batch.count) & i32::MAX;
+            }
+        }
+        if sequence.first == expected {
+            Ok(Verdict::New)
+        } else {
+            Err(Rejection::OutOfOrder { expected })
+        }
+    }
+
+    fn record(&mut self, sequence: Sequence, count: i32, base_offset: Offset) {
+        if self.epoch != sequence.epoch {
+            self.epoch = sequence.epoch;
+            self.batches.clear();
+        }
+        if self.batches.len() == REMEMBERED_BATCHES {
+            self.batches.remove(0);
+        }
+        self.batches.push(Written {
+            first_sequence: sequence.first,
+            count,
+            base_offset,
+        });
+    }
+
+    fn latest(&self) -> Option<Offset> {
+        self.batches.last().map(|batch| batch.base_offset)
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Producers {
+    applied: BTreeMap<ProducerId, Producer>,
+    /// On the leader, the producers with batches that are not yet applied.
+    drafted: BTreeMap<ProducerId, Producer>,
+    changed: BTreeSet<ProducerId>,
+}
+
+impl Producers {
+    /// Judges a batch, and if it is new, counts on it being written at `base_offset`.
+    pub fn draft(&mut self, header: &Header, base_offset: Offset) -> Result<Verdict, Rejection> {
+        let Some(sequence) = header.sequence else {
+            return Ok(Verdict::New);
+        };
+        let id = sequence.producer;
+        // One that is not known may have been forgotten, so it may start anywhere.
+        if let Some(known) = self.drafted.get(&id).or_else(|| self.applied.get(&id))
+            && let Verdict::Repeat(offset) = known.judge(sequence, header.offset_count)?
+        {
+            return Ok(Verdict::Repeat(offset));
+        }
+        let applied = || self.applied.get(&id).cloned().unwrap_or_default();
+        let producer = self.drafted.entry(id).or_insert_with(applied);
+        producer.record(sequence, header.offset_count, base_offset);
+        Ok(Verdict::New)
+    }
+
+    pub fn forget_drafts(&mut self) {
+        self.drafted.clear();
+    }
+
+    pub fn apply(&mut self, header: &Header) {
+        let Some(sequence) = header.sequence else {
+            return;
+        };
+        let id = sequence.producer;
+        let producer = self.applied.entry(id).or_default();
+        producer.record(sequence, header.offset_count, header.base_offset);
+        self.changed.insert(id);
+        if self.drafted.get(&id).and_then(Producer::latest) == Some(header.base_offset) {
+            self.drafted.remove(&id);
+        }
+        if self.applied.len() > MOST_PRODUCERS {
+            self.forget_oldest();
+        }
+    }
+
+    fn forget_oldest(&mut self) {
+        let by_age = self.applied.iter().map(|(&id, known)| (known.latest(), id));
+        let mut by_age: Vec<_> = by_age.collect();
+        by_age.sort_unstable();
+        for (_, id) in by_age.into_iter().take(MOST_PRODUCERS / 10) {
+            self.applied.remove(&id);
+            self.changed.insert(id);
+        }
+    }
+
+    pub fn restore(keys: &[(Bytes, Bytes)]) -> Result<Self, String> {
+        let mut producers = Self::default();
+        for (key, value) in keys {
+            let id = key
+                .strip_prefix(&[KEY_TAG])
+                .and_then(|id| id.try_into().ok());
+            let id = id.ok_or_else(|| format!("a partition has the unknown key {key:?}"))?;
+            let producer = minicbor::decode(value)
+                .map_err(|error| format!("a producer's state cannot be read: {error}"))?;
+            let id = ProducerId(i64::from_be_bytes(id));
+            producers.applied.insert(id, producer);
+        }
+        Ok(producers)
+    }
+
+    pub fn dump(&self) -> Vec<(Bytes, Bytes)> {
+        let all = self.applied.iter();
+        all.map(|(&id, known)| (key(id), to_cbor(known))).collect()
+    }
+
+    pub fn take_changes(&mut self) -> Vec<KeyChange> {
+        let changed = std::mem::take(&mut self.changed).into_iter();
+        changed
+            .map(|id| (key(id), self.applied.get(&id).map(to_cbor)))
+            .collect()
+    }
+}
+
+fn key(id: ProducerId) -> Bytes {
+    [&[KEY_TAG][..], &id.0.to_be_bytes()].concat().into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ids::Timestamp;
+
+    fn header(producer: i64, epoch: i16, first: i32, base_offset: i64) -> Header {
+        Header {
+            base_offset: Offset(base_offset),
+            offset_count: 2,
+            max_timestamp: Timestamp(0),
+            sequence: Some(Sequence {
+                producer: ProducerId(producer),
+                epoch,
+                first,
+            }),
+        }
+    }
+
+    fn draft(producers: &mut Producers, epoch: i16, first: i32) -> Result<Verdict, Rejection> {
+        producers.draft(&header(1, epoch, first, 0), Offset(100 + i64::from(first)))
+    }
+
+    #[test]
+    fn a_retry_of_any_of_the_last_five_batches_gets_its_first_offset_after_a_restart() {
+        let mut before = Producers::default();
+        for first in (0..12).step_by(2) {
+            before.apply(&header(1, 0, first, i64::from(first) + 50));
+        }
+        let mut after = Producers::restore(&before.dump()).unwrap();
+        assert_eq!(draft(&mut after, 0, 2), Ok(Verdict::Repeat(Offset(52))));
+        assert_eq!(draft(&mut after, 0, 10), Ok(Verdict::Repeat(Offset(60))));
+        let too_old = draft(&mut after, 0, 0);
+        assert_eq!(too_old, Err(Rejection::OutOfOrder { expected: 12 }));
+    }
+
+    #[test]
+    fn pipelined_batches_are_judged_against_drafts_until_the_term_ends() {
+        let mut producers = Producers::default();
+        producers.apply(&header(1, 0, 0, 0));
+        assert_eq!(draft(&mut producers, 0, 2), Ok(Verdict::New));
+        assert_eq!(draft(&mut producers, 0, 4), Ok(Verdict::New));
+        assert_eq!(
+            draft(&mut producers, 0, 2),
+            Ok(Verdict::Repeat(Offset(102)))
+        );
+
+        producers.forget_drafts();
+        let gap = draft(&mut producers, 0, 4);
+        assert_eq!(gap, Err(Rejection::OutOfOrder { expected: 2 }));
+    }
+
+    #[test]
+    fn a_new_epoch_starts_at_zero_and_fences_the_old_one() {
+        let mut producers = Producers::default();
+        assert_eq!(draft(&mut producers, 3, 40), Ok(Verdict::New));
+        let late_start = draft(&mut producers, 4, 42);
+        assert_eq!(late_start, Err(Rejection::OutOfOrder { expected: 0 }));
+        assert_eq!(draft(&mut producers, 4, 0), Ok(Verdict::New));
+        assert_eq!(draft(&mut producers, 3, 42), Err(Rejection::StaleEpoch));
+    }
+
+    #[test]
+    fn sequences_wrap_to_zero() {
+        let mut producers = Producers::default();
+        producers.apply(&header(1, 0, i32::MAX, 0));
+        assert_eq!(draft(&mut producers, 0, 1), Ok(Verdict::New));
+    }
+
+    #[test]
+    fn the_producers_that_wrote_longest_ago_are_forgotten_first() {
+        let mut producers = Producers::default();
+        for place in 0..=MOST_PRODUCERS as i64 {
+            producers.apply(&header(20_000 - place, 0, 0, place));
+        }
+        assert_eq!(producers.applied.len(), 9001);
+        assert!(
+            producers
+                .take_changes()
+                .contains(&(key(ProducerId(20_000)), None))
+        );
+        assert!(producers.applied.contains_key(&ProducerId(10_000)));
+    }
+
+    #[test]
+    fn the_stored_state_has_exactly_these_bytes() {
+        let mut producers = Producers::default();
+        producers.apply(&header(7, 1, 3, 9));
+        let (key, value) = &producers.dump()[0];
+        assert_eq!(key[..], [0, 0, 0, 0, 0, 0, 0, 0, 7]);
+        assert_eq!(value[..], [0x82, 1, 0x81, 0x83, 3, 2, 9]);
+    }
+}

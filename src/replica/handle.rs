@@ -1,0 +1,122 @@
+//! A running replica, as other threads see it.
+
+use std::sync::{Arc, Weak};
+
+use actix::{Actor, Addr, ArbiterHandle, AsyncContext};
+use parking_lot::Mutex;
+use tokio::sync::{Notify, oneshot};
+
+use super::actor::{Mail, ReplicaActor, Site, Ticket};
+use super::core::{Core, Input, Status};
+use super::machine::Machine;
+use super::requests::{Ask, Refusal};
+use crate::ids::ReplicaId;
+use crate::storage::Tail;
+
+/// A replica's latest status. Readers never wait for its actor, or wake it.
+pub(super) struct Published<V>(Mutex<(Status<V>, Vec<Weak<Notify>>)>);
+
+impl<V> Published<V> {
+    pub fn set(&self, status: Status<V>) {
+        let key = |s: &Status<V>| (s.applied, s.term, s.leader, s.serving);
+        let mut held = self.0.lock();
+        let changed = key(&held.0) != key(&status);
+        held.0 = status;
+        if changed {
+            let watchers = std::mem::take(&mut held.1);
+            drop(held);
+            for watcher in watchers.iter().filter_map(Weak::upgrade) {
+                watcher.notify_one();
+            }
+        }
+    }
+}
+
+pub struct Replica<M: Machine> {
+    id: ReplicaId,
+    address: Addr<ReplicaActor<M>>,
+    published: Arc<Published<M::View>>,
+    tail: Tail,
+}
+
+impl<M: Machine> Replica<M> {
+    pub fn start(core: Core<M, Ticket<M>>, site: Arc<Site>, arbiter: &ArbiterHandle) -> Self {
+        let (id, tail) = (core.id(), core.tail().clone());
+        let published = Arc::new(Published(Mutex::new((core.status(), Vec::new()))));
+        let shared = published.clone();
+        let core = Box::new(core);
+        let address = ReplicaActor::start_in_arbiter(arbiter, move |ctx| {
+            ReplicaActor::new(*core, site, shared, ctx.address())
+        });
+        Self {
+            id,
+            address,
+            published,
+            tail,
+        }
+    }
+
+    pub fn id(&self) -> ReplicaId {
+        self.id
+    }
+
+    pub fn tail(&self) -> &Tail {
+        &self.tail
+    }
+
+    pub fn tell(&self, input: Input<M, Ticket<M>>) {
+        self.address.do_send(Mail::Input(input));
+    }
+
+    /// The request is queued before this returns, so requests are decided in the order made.
+    pub fn request(
+        &self,
+        request: M::Request,
+    ) -> impl Future<Output = Result<M::Reply, Refusal>> + Send + use<M> {
+        let reply = self.ask(Ask::Change(request));
+        async move { reply.await?.ok_or(Refusal::Unknown) }
+    }
+
+    /// See [`Ask::Confirm`].
+    pub async fn confirm(&self) -> Result<(), Refusal> {
+        self.ask(Ask::Confirm).await.map(drop)
+    }
+
+    fn ask(
+        &self,
+        ask: Ask<M::Request>,
+    ) -> impl Future<Output = Result<Option<M::Reply>, Refusal>> + Send + use<M> {
+        let (ticket, reply) = oneshot::channel();
+        self.tell(Input::Ask(ask, ticket));
+        async move { reply.await.unwrap_or(Err(Refusal::Unknown)) }
+    }
+
+    pub fn status(&self) -> Status<M::View> {
+        self.published.0.lock().0.clone()
+    }
+
+    /// Returns the status, and notifies `watcher` once when it next applies an entry or changes
+    /// its leader.
+    pub fn watch(&self, watcher: &Arc<Notify>) -> Status<M::View> {
+        let (status, watchers) = &mut *self.published.0.lock();
+        let weak = Arc::downgrade(watcher);
+        if watchers.last().is_none_or(|last| !last.ptr_eq(&weak)) {
+            if watchers.len() == watchers.capacity() {
+                // Sweeping only when full keeps an idle partition's list short at little cost.
+                watchers.retain(|known| known.strong_count() > 0 && !known.ptr_eq(&weak));
+            }
+            watchers.push(weak);
+        }
+        status.clone()
+    }
+
+    /// Deletes the replica's data, and stops its actor.
+    pub fn destroy(&self) {
+        self.address.do_send(Mail::Destroy);
+    }
+
+    /// Makes the actor panic, as a drill.
+    pub fn panic(&self) {
+        self.address.do_send(Mail::Panic);
+    }
+}

@@ -1,0 +1,415 @@
+//! What a leader does besides proposing: keep followers up to date, say who is in sync, resign
+//! without a majority, and hand over.
+
+use std::time::Duration;
+
+use raft::{ProgressState, SnapshotStatus, StateRole};
+
+use super::core::{Core, Effect, Purpose, WINDOW_MESSAGES};
+use super::leaders::Claim;
+use super::machine::Machine;
+use crate::ids::{LogIndex, Moment, ReplicaId, Term};
+use crate::storage::{Entry, Read, Seek};
+
+/// How often a follower that lacks something, and is not being sent it, is asked where it is.
+const BEAT: Duration = Duration::from_millis(100);
+/// The same when its node has said that there is no such replica.
+const ABSENT_BEAT: Duration = Duration::from_secs(1);
+/// A follower is in sync while it has what was committed this long ago.
+const LAG_LIMIT: Duration = Duration::from_secs(3);
+/// A snapshot that a follower has stopped pulling for this long is offered again.
+const SNAPSHOT_SILENCE: Duration = Duration::from_secs(5);
+/// Writes wait during a hand-over, so one that takes longer than this is called off.
+const HAND_OVER_LIMIT: Duration = Duration::from_millis(500);
+/// How long the preferred replica must stay in sync to be given leadership back. A node that
+/// comes and goes thus causes no election.
+const PREFERRED_AFTER: Duration = Duration::from_secs(10);
+
+pub(super) struct Leading {
+    term: Term,
+    followers: Vec<Follower>,
+    beat_at: Option<Moment>,
+    /// The log's end when that beat was set.
+    beat_set_at_index: u64,
+    hand_over_ends_at: Option<Moment>,
+    claim: Option<Claim>,
+    pub wake_at: Option<Moment>,
+}
+
+struct Follower {
+    id: ReplicaId,
+    absent: bool,
+    /// A read from disk is under way for it.
+    reading: bool,
+    /// When it last showed an interest in its snapshot.
+    pulled_at: Moment,
+    /// What it had matched when the beat was set.
+    matched_before: u64,
+    /// The commit index that it is to reach next, and when that was set.
+    goal: (u64, Moment),
+    in_sync_since: Option<Moment>,
+}
+
+impl Leading {
+    fn follower(&mut self, id: ReplicaId) -> Option<&mut Follower> {
+        self.followers.iter_mut().find(|follower| follower.id == id)
+    }
+
+    pub fn is_in_sync(&self, id: ReplicaId) -> bool {
+        let mut followers = self.followers.iter();
+        followers.any(|follower| follower.id == id && follower.in_sync_since.is_some())
+    }
+}
+
+impl<M: Machine, T> Core<M, T> {
+    fn follower(&mut self, id: ReplicaId) -> Option<&mut Follower> {
+        self.leading.as_mut()?.follower(id)
+    }
+
+    /// Notices that Raft has begun or ended a term of leadership.
+    pub(super) fn note_role(&mut self) {
+        let leads_in = (self.raw.raft.state == StateRole::Leader).then(|| self.term());
+        if self.leading.as_ref().map(|leading| leading.term) == leads_in {
+            return;
+        }
+        if let Some(ended) = self.leading.take() {
+            let resignation = Claim::resignation(self.group(), ended.term);
+            self.effects.push(Effect::Announce(resignation));
+            self.machine.forget_drafts();
+            self.term_ended();
+        }
+        if let Some(term) = leads_in {
+            self.leading = Some(Box::new(Leading {
+                term,
+                followers: Vec::new(),
+                beat_at: None,
+                beat_set_at_index: 0,
+                hand_over_ends_at: None,
+                claim: None,
+                wake_at: None,
+            }));
+            self.note_members();
+        }
+    }
+
+    /// Keeps one [`Follower`] for each other member.
+    pub(super) fn note_members(&mut self) {
+        let Some(leading) = &mut self.leading else {
+            return;
+        };
+        let members: Vec<_> = self.raw.store().members.all().collect();
+        leading
+            .followers
+            .retain(|known| members.contains(&known.id));
+        for id in members.into_iter().filter(|&id| id != self.id) {
+            if leading.follower(id).is_some() {
+                continue;
+            }
+            leading.followers.push(Follower {
+                id,
+                absent: false,
+                reading: false,
+                pulled_at: self.now,
+                matched_before: 0,
+                goal: (self.raw.raft.raft_log.committed, self.now),
+                in_sync_since: None,
+            });
+            if let Some(progress) = self.raw.raft.mut_prs().get_mut(id.0) {
+                // The crate keeps these two from an earlier term.
+                progress.committed_index = 0;
+                progress.ins.set_cap(WINDOW_MESSAGES);
+            }
+        }
+    }
+
+    pub(super) fn lead(&mut self) {
+        if self.leading.is_none() {
+            return;
+        }
+        let voters = self.log().members.voters.len();
+        if self.present_voters().count() < voters / 2 {
+            let term = self.term().0;
+            self.raw.raft.become_follower(term, raft::INVALID_ID);
+            self.note_role();
+            self.give_up_on_writes();
+            return self.seek_leader();
+        }
+        self.judge_followers();
+        self.change_members();
+        let timers = [self.beat(), self.hand_over()];
+        self.announce();
+        if let Some(leading) = &mut self.leading {
+            leading.wake_at = timers.into_iter().flatten().min();
+        }
+    }
+
+    /// The other voters that exist on a trusted node.
+    fn present_voters(&self) -> impl Iterator<Item = &Follower> {
+        let followers = self.leading.iter().flat_map(|leading| &leading.followers);
+        followers.filter(|follower| {
+            let votes = self.log().members.voters.contains(&follower.id);
+            votes && !follower.absent && self.trusts(follower.id)
+        })
+    }
+
+    /// Whether some voter could win an election and then do without this replica.
+    pub(super) fn has_possible_heir(&self) -> bool {
+        self.present_voters().count() > self.log().members.voters.len() / 2
+    }
+
+    fn judge_followers(&mut self) {
+        let Some(leading) = &mut self.leading else {
+            return;
+        };
+        let committed = self.raw.raft.raft_log.committed;
+        for follower in &mut leading.followers {
+            let Some(progress) = self.raw.raft.prs().get(follower.id.0) else {
+                continue;
+            };
+            let heard = progress.committed_index > 0 && !follower.absent;
+            let (goal, set_at) = follower.goal;
+            let timely = self.now - set_at <= LAG_LIMIT;
+            if heard && progress.matched >= goal {
+                if timely || progress.matched >= committed {
+                    follower.in_sync_since.get_or_insert(self.now);
+                }
+                follower.goal = (committed, self.now);
+            } else if !timely {
+                follower.in_sync_since = None;
+            }
+            let silent = !follower.reading && self.now - follower.pulled_at > SNAPSHOT_SILENCE;
+            if progress.state == ProgressState::Snapshot && silent {
+                self.raw
+                    .report_snapshot(follower.id.0, SnapshotStatus::Failure);
+            }
+        }
+    }
+
+    /// Beats while some follower lacks an entry or the commit index. Returns when to look again.
+    fn beat(&mut self) -> Option<Moment> {
+        let leading = self.leading.as_mut()?;
+        let raft = &self.raw.raft;
+        let (last, committed) = (raft.raft_log.last_index(), raft.raft_log.committed);
+        let confirming = raft.pending_read_count() > 0;
+        let (mut interval, mut stuck) = (confirming.then_some(BEAT), confirming);
+        for follower in &leading.followers {
+            let progress = raft.prs().get(follower.id.0)?;
+            let lacks = progress.matched < last || progress.committed_index < committed;
+            if lacks && self.sessions.trusted.contains_key(&follower.id.node()) {
+                let own = if follower.absent { ABSENT_BEAT } else { BEAT };
+                interval = Some(interval.map_or(own, |other| other.min(own)));
+                stuck |= progress.matched == follower.matched_before;
+            }
+        }
+        let Some(interval) = interval else {
+            leading.beat_at = None;
+            return None;
+        };
+        if leading.beat_at.is_some_and(|at| self.now < at) {
+            return leading.beat_at;
+        }
+        // While entries flow, they carry the commit index, and a beat would add nothing.
+        let due = leading.beat_at.is_some() && (stuck || last == leading.beat_set_at_index);
+        leading.beat_at = Some(self.now + interval);
+        leading.beat_set_at_index = last;
+        for follower in &mut leading.followers {
+            follower.matched_before = raft.prs().get(follower.id.0)?.matched;
+        }
+        if due {
+            self.raw.ping();
+        }
+        leading.beat_at
+    }
+
+    /// Passes leadership on when leaving, or to the preferred replica. Returns when to look again.
+    fn hand_over(&mut self) -> Option<Moment> {
+        let now = self.now;
+        if let Some(ends_at) = self.leading.as_ref()?.hand_over_ends_at {
+            if now < ends_at {
+                return Some(ends_at);
+            }
+            let heir = self.raw.raft.lead_transferee.take();
+            self.leading.as_mut()?.hand_over_ends_at = None;
+            if let Some(heir) = heir.and_then(|heir| self.follower(ReplicaId(heir))) {
+                heir.in_sync_since = heir.in_sync_since.map(|_| now);
+            }
+        }
+
+        let candidates = self.present_voters().filter_map(|follower| {
+            let since = follower.in_sync_since?;
+            Some((follower.id, since))
+        });
+        let heir = if self.leaving && self.has_possible_heir() {
+            // One that has just let a hand-over lapse goes last.
+            let fresh = |since| now - since <= HAND_OVER_LIMIT;
+            let best = candidates.min_by_key(|&(id, since)| (fresh(since), self.precedence(id)));
+            best?.0
+        } else {
+            let preferred = self.desired.preferred()?;
+            let (_, since) = candidates.into_iter().find(|&(id, _)| id == preferred)?;
+            if now < since + PREFERRED_AFTER {
+                return Some(since + PREFERRED_AFTER);
+            }
+            preferred
+        };
+        self.raw.transfer_leader(heir.0);
+        let leading = self.leading.as_mut()?;
+        leading.hand_over_ends_at = Some(now + HAND_OVER_LIMIT);
+        leading.hand_over_ends_at
+    }
+
+    fn announce(&mut self) {
+        if self.vote_is_unsynced() || self.log().hard_state.term != self.term() {
+            return;
+        }
+        let Some(leading) = &mut self.leading else {
+            return;
+        };
+        let log = self.raw.store();
+        let followers = leading.followers.iter().filter(|follower| {
+            let id = &follower.id;
+            let in_role = log.members.voters.contains(id) || self.desired.learners.contains(id);
+            in_role && follower.in_sync_since.is_some()
+        });
+        let in_sync = std::iter::once(self.id).chain(followers.map(|follower| follower.id));
+        let last = leading.claim.as_ref();
+        if last.is_some_and(|claim| claim.in_sync.iter().copied().eq(in_sync.clone())) {
+            return;
+        }
+        let claim = Claim {
+            group: log.group,
+            term: leading.term,
+            version: last.map_or(0, |claim| claim.version + 1),
+            in_sync: in_sync.collect(),
+        };
+        leading.claim = Some(claim.clone());
+        self.effects.push(Effect::Announce(claim));
+    }
+
+    pub(super) fn follower_answered(&mut self, id: ReplicaId) {
+        if let Some(follower) = self.follower(id) {
+            follower.absent = false;
+        }
+    }
+
+    pub(super) fn follower_is_absent(&mut self, id: ReplicaId) {
+        if let Some(follower) = self.follower(id) {
+            (follower.absent, follower.in_sync_since) = (true, None);
+            self.raw.report_unreachable(id.0);
+            self.call_off_hand_over_to(id);
+        }
+    }
+
+    /// A follower does not know that this replica leads, so it is told at once.
+    pub(super) fn follower_is_lost(&mut self, id: ReplicaId) {
+        let (Some(leading), Some(progress)) =
+            (&mut self.leading, self.raw.raft.mut_prs().get_mut(id.0))
+        else {
+            return;
+        };
+        if let Some(follower) = leading.follower(id) {
+            follower.absent = false;
+            follower.matched_before = progress.matched;
+            progress.committed_index = 0;
+            leading.beat_at = Some(self.now);
+        }
+    }
+
+    /// Whatever was on its way to this follower may be lost, and it may have restarted.
+    pub(super) fn follower_session_changed(&mut self, id: ReplicaId) {
+        let Some(follower) = self.follower(id) else {
+            return;
+        };
+        follower.in_sync_since = None;
+        self.raw.report_snapshot(id.0, SnapshotStatus::Failure);
+        self.raw.report_unreachable(id.0);
+        self.follower_is_lost(id);
+        self.call_off_hand_over_to(id);
+    }
+
+    fn call_off_hand_over_to(&mut self, id: ReplicaId) {
+        if self.raw.raft.lead_transferee == Some(id.0)
+            && let Some(leading) = &mut self.leading
+        {
+            leading.hand_over_ends_at = Some(self.now);
+        }
+    }
+
+    /// Notes that a follower is at work on its snapshot, and whether a read for it is under way.
+    pub(super) fn follower_pulls(&mut self, id: ReplicaId, reading: bool) {
+        let now = self.now;
+        if let Some(follower) = self.follower(id) {
+            (follower.pulled_at, follower.reading) = (now, reading);
+        }
+    }
+
+    /// Closes the window to a follower, and goes back to the entries that were not sent.
+    pub(super) fn blocked(&mut self, to: ReplicaId, after: LogIndex) {
+        if let Some(progress) = self.raw.raft.mut_prs().get_mut(to.0)
+            && progress.state == ProgressState::Replicate
+        {
+            progress.next_idx = (after.0 + 1).clamp(progress.matched + 1, progress.next_idx);
+            progress.ins.reset();
+            progress.ins.set_cap(0);
+        }
+    }
+
+    pub(super) fn unblocked(&mut self, to: ReplicaId) {
+        if let Some(progress) = self.raw.raft.mut_prs().get_mut(to.0) {
+            progress.ins.set_cap(WINDOW_MESSAGES);
+            progress.resume();
+            self.send_appends(to);
+        }
+    }
+
+    /// Sends a follower all that is in memory and fits its window.
+    fn send_appends(&mut self, to: ReplicaId) {
+        let next = |core: &Self| core.raw.raft.prs().get(to.0).map(|known| known.next_idx);
+        while self.leading.is_some()
+            && let Some(before) = next(self)
+            && before <= self.raw.raft.raft_log.last_index()
+        {
+            self.raw.raft.send_append(to.0);
+            if next(self) == Some(before) {
+                break;
+            }
+        }
+    }
+
+    /// Reads from disk what the crate wanted to send and found missing.
+    pub(super) fn read_for_followers(&mut self) {
+        let missed = self.log().missed.take();
+        let Some(leading) = self.leading.as_mut().filter(|_| !missed.is_empty()) else {
+            return;
+        };
+        let log = self.raw.store();
+        for follower in &mut leading.followers {
+            let progress = self.raw.raft.prs().get(follower.id.0);
+            let next = LogIndex(progress.map_or(0, |progress| progress.next_idx));
+            let trusted = self.sessions.trusted.contains_key(&follower.id.node());
+            if trusted && !follower.reading && !follower.absent && missed.contains(&next) {
+                follower.reading = true;
+                let read = Read {
+                    group: log.group,
+                    within: next..=log.applied,
+                    seek: Seek::First,
+                    max_bytes: self.tuning.chunk_bytes,
+                };
+                self.effects
+                    .push(Effect::Read(read, Purpose::Append(follower.id)));
+            }
+        }
+    }
+
+    /// After a read that failed, the next beat tries again.
+    pub(super) fn catch_up(&mut self, to: ReplicaId, entries: Option<Vec<Entry>>) {
+        if let Some(follower) = self.follower(to) {
+            follower.reading = false;
+        }
+        if let Some(entries) = entries.filter(|entries| !entries.is_empty()) {
+            self.log_mut().fetched = entries;
+            self.send_appends(to);
+            self.log_mut().fetched = Vec::new();
+        }
+    }
+}

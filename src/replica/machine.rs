@@ -1,0 +1,116 @@
+//! What a replicated state machine must do, and how its leader drafts entries.
+
+use bytes::{Bytes, BytesMut};
+
+use crate::ids::{Term, Timestamp};
+use crate::storage::{Entry, EntryKind, KeyChange, Span};
+
+/// Requests that arrive together share an entry up to this size.
+const SHARED_ENTRY_BYTES: usize = 256 << 10;
+
+/// The state that a group replicates.
+pub trait Machine: Sized + Send + Unpin + 'static {
+    type Request: Send + Unpin;
+    type Reply: Send + Unpin;
+    /// What readers see of the applied state. It must be cheap to make and to clone.
+    type View: Clone + Send + Sync + Unpin;
+
+    /// Whether entries are records, which outlive the Raft floor. If not, the checkpoint is the
+    /// whole state, and followers hear of each commit at once because they act on it.
+    const HOLDS_RECORDS: bool;
+
+    /// Builds the state from a checkpoint. No keys give the empty state.
+    fn restore(keys: &[(Bytes, Bytes)]) -> Result<Self, String>;
+
+    /// Every key of the applied state.
+    fn dump(&self) -> Vec<(Bytes, Bytes)>;
+
+    /// The keys that have changed since the last call.
+    fn take_changes(&mut self) -> Vec<KeyChange>;
+
+    /// The only way that applied state changes, in live traffic and recovery alike.
+    fn apply(&mut self, entry: &Entry);
+
+    /// Decides a request on the leader, against the applied state plus what it has drafted and
+    /// not yet applied. The reply is held until everything drafted so far has committed.
+    fn decide(&mut self, request: Self::Request, draft: &mut Draft) -> Self::Reply;
+
+    /// The leader's term is over, so what it drafted may never be applied.
+    fn forget_drafts(&mut self);
+
+    fn view(&self) -> Self::View;
+}
+
+/// Encodes a command, or a value of a checkpoint.
+pub fn to_cbor(value: &impl minicbor::Encode<()>) -> Bytes {
+    let encoded = minicbor::to_vec(value);
+    encoded.expect("a vector takes any write").into()
+}
+
+/// The entries that a leader is about to propose.
+pub struct Draft {
+    term: Term,
+    /// Where the log will stand once these entries are in it.
+    span: Span,
+    entries: Vec<(EntryKind, Span, BytesMut)>,
+}
+
+impl Draft {
+    pub fn new(term: Term, span: Span) -> Self {
+        Self {
+            term,
+            span,
+            entries: Vec::new(),
+        }
+    }
+
+    pub fn term(&self) -> Term {
+        self.term
+    }
+
+    pub fn span(&self) -> Span {
+        self.span
+    }
+
+    /// Adds an entry that holds one command.
+    pub fn command(&mut self, command: &[u8]) {
+        self.entries
+            .push((EntryKind::Command, self.span, command.into()));
+    }
+
+    /// Accounts for some records, and returns the buffer to append their `size_bytes` to.
+    pub fn records(&mut self, size_bytes: usize, count: i32, latest: Timestamp) -> &mut BytesMut {
+        let shares = self.entries.last().is_some_and(|(kind, _, payload)| {
+            *kind == EntryKind::Records && payload.len() + size_bytes <= SHARED_ENTRY_BYTES
+        });
+        if !shares {
+            self.span.max_timestamp = Timestamp::NONE;
+            let payload = BytesMut::with_capacity(size_bytes);
+            self.entries.push((EntryKind::Records, self.span, payload));
+        }
+        self.span.end_offset.0 += i64::from(count);
+        self.span.end_bytes += size_bytes as u64;
+        self.span.max_timestamp = self.span.max_timestamp.max(latest);
+        self.span.high_timestamp = self.span.high_timestamp.max(latest);
+
+        let last = self.entries.len() - 1;
+        let (_, span, payload) = &mut self.entries[last];
+        *span = self.span;
+        payload
+    }
+
+    pub(super) fn entry_count(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub fn into_entries(self) -> impl Iterator<Item = (EntryKind, Span, Bytes)> {
+        self.entries.into_iter().map(|(kind, span, payload)| {
+            // The cache charges a payload by its length, so it must not keep much more alive.
+            if payload.capacity() > payload.len() + payload.len() / 8 {
+                (kind, span, Bytes::copy_from_slice(&payload))
+            } else {
+                (kind, span, payload.freeze())
+            }
+        })
+    }
+}
