@@ -11,6 +11,8 @@ pub mod note;
 mod read;
 mod store;
 mod tail;
+#[cfg(test)]
+mod tests;
 mod tuning;
 
 pub use change::{Change, Entry, EntryKind, HardState, KeyChange, RecoveredGroup, Span, Write};

@@ -113,7 +113,8 @@ impl Tally {
         first: (GroupId, LogIndex),
         last: (GroupId, LogIndex),
     ) -> Result<()> {
-        let usage = shared.ledger.lock().usage.clone();
+        let mut usage = shared.ledger.lock().usage.clone();
+        usage.extend(&self.usage);
         let mut marks = Keys::under(&[MARKS]).cursor(&*shared.index, Caching::Bypassed);
         for (segment, _) in usage.into_iter().filter(|(_, usage)| !usage.stale) {
             marks.seek(&mark_key(segment, first.0, first.1));

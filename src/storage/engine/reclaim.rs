@@ -144,7 +144,12 @@ impl Reclaimer {
         let (shared, tuning) = (&*self.shared, &self.shared.tuning);
         let mut rows = Vec::new();
         for segment in chosen {
-            rows.append(&mut survivors(&*shared.index, segment.id)?);
+            let mut found = survivors(&*shared.index, segment.id)?;
+            // Its rows went since it was chosen, or its count is too high. A recount settles both.
+            if found.is_empty() {
+                return Ok(Reclaimed::Chore(Chore::Recount(segment.id)));
+            }
+            rows.append(&mut found);
         }
         if rows.is_empty() {
             return Ok(Reclaimed::Nothing);

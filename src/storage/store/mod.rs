@@ -157,6 +157,9 @@ impl Store {
     }
 
     /// Queues a write. Never blocks: callers are held back at the edges, by `room`.
+    ///
+    /// Writes reach the disk in order, except that a bare hard state may pass the writes of other
+    /// Raft groups that have other listeners.
     pub fn write(&self, write: Write, notify: Option<(Arc<dyn Synced>, u64)>) {
         self.hub.submit(Job::Write(write, notify));
     }
