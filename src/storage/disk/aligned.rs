@@ -15,6 +15,13 @@ pub struct Aligned {
 }
 
 impl Aligned {
+    pub fn zeroed(len: usize) -> Self {
+        let mut memory = vec![0; len + ALIGN_BYTES];
+        let start = to_boundary(&memory);
+        memory.truncate(start + len);
+        Self { memory, start }
+    }
+
     pub fn extend(&mut self, bytes: &[u8]) {
         self.make_room(self.len() + bytes.len());
         self.memory.extend_from_slice(bytes);
@@ -34,11 +41,15 @@ impl Aligned {
             return;
         }
         let mut memory: Vec<u8> = Vec::with_capacity(len.max(2 * self.len()) + ALIGN_BYTES);
-        let start = memory.as_ptr().addr().wrapping_neg() % ALIGN_BYTES;
+        let start = to_boundary(&memory);
         memory.resize(start, 0);
         memory.extend_from_slice(self);
         *self = Self { memory, start };
     }
+}
+
+fn to_boundary(memory: &[u8]) -> usize {
+    memory.as_ptr().addr().wrapping_neg() % ALIGN_BYTES
 }
 
 impl Deref for Aligned {

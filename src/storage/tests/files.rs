@@ -45,7 +45,8 @@ fn assert_damaged(node: &Node, what: &str) {
 
 #[test]
 fn a_flipped_cut_or_deleted_file_is_damage() {
-    let harms: [(&str, fn(&Path)); 3] = [
+    type Harm = fn(&Path);
+    let harms: [(&str, Harm); 3] = [
         ("flipped", |path| flip(path, size(path) / 2)),
         ("cut", cut),
         ("deleted", delete),
