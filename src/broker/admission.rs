@@ -11,9 +11,9 @@
 //! 4. Whenever a lease waits on the client's socket, race that wait with [`Lease::stalled`], and
 //!    report what moved with [`Lease::progress`]. Close a client that stalls.
 //!
-//! Requests and replies have separate budgets. Whoever holds a request lease may wait for a reply
-//! lease, but nobody waits for a lease while holding another of the same kind that only they can
-//! free, and a reply lease waits only on its client. So there is no deadlock.
+//! Requests, their decoded forms ([`Admission::workspace`]) and replies have separate budgets,
+//! which are taken in that order. Nobody waits for a lease while holding another of the same kind
+//! that only they can free, and a reply lease waits only on its client. So there is no deadlock.
 //!
 //! Each budget has three lanes, by size, so that clients who stall in large transfers do not
 //! delay small ones at all. Within a lane, waiters get equal shares of bytes. A slow client is
@@ -46,6 +46,7 @@ pub struct Admission {
     connections: Arc<Semaphore>,
     max_connections: usize,
     requests: Budget,
+    workspace: Budget,
     replies: Budget,
 }
 
@@ -61,14 +62,15 @@ impl Admission {
         let max_connections = max_connections
             .min(descriptors_for_clients())
             .min(Semaphore::MAX_PERMITS);
-        let budget = |sixteenths: [usize; 3]| {
-            Budget(sixteenths.map(|share| Lane::new(in_flight_bytes / 16 * share)))
+        let budget = |thirty_seconds: [usize; 3]| {
+            Budget(thirty_seconds.map(|share| Lane::new(in_flight_bytes / 32 * share)))
         };
         Self {
             connections: Arc::new(Semaphore::new(max_connections)),
             max_connections,
-            requests: budget([1, 3, 5]),
-            replies: budget([1, 3, 3]),
+            requests: budget([1, 5, 10]),
+            workspace: budget([1, 2, 2]),
+            replies: budget([1, 4, 6]),
         }
     }
 
@@ -86,6 +88,11 @@ impl Admission {
     /// Waits for room for a request. One larger than its lane gets the lane to itself.
     pub async fn request(&self, bytes: usize) -> Lease {
         self.requests.lane(bytes).lease(bytes).await
+    }
+
+    /// Waits for room for the decoded form of a request, which can far outweigh its bytes.
+    pub async fn workspace(&self, bytes: usize) -> Lease {
+        self.workspace.lane(bytes).lease(bytes).await
     }
 
     /// Waits for room for a reply of a known size.
@@ -384,12 +391,12 @@ mod tests {
     #[test]
     fn fetches_shrink_as_the_budget_fills_and_a_large_batch_must_wait() {
         let admission = admission();
-        let mut held: Vec<_> = (0..28)
+        let mut held: Vec<_> = (0..20)
             .map(|_| at_once(admission.reply_up_to(50 * MIB)))
             .collect();
-        let sizes = [0, 3, 27].map(|i| held[i].bytes());
+        let sizes = [0, 3, 19].map(|i| held[i].bytes());
         assert_eq!(sizes, [8 * MIB, MIB, SMALL_BYTES]);
-        assert!(admission.cover_reply(held.remove(27), 5 * MIB).is_none());
+        assert!(admission.cover_reply(held.remove(19), 5 * MIB).is_none());
         let _shrunk = admission.cover_reply(held.remove(0), 3 * MIB).unwrap();
         at_once(admission.reply(5 * MIB));
     }

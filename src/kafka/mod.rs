@@ -1,7 +1,52 @@
-//! kafka
-pub async fn serve(
-    _l: std::net::TcpListener,
-    _b: crate::broker::Broker,
-    _r: Vec<tokio::runtime::Handle>,
-) {
+//! The Kafka protocol, translated to broker operations. No rules live here.
+//! Uses `broker`, and the types of `record`, `auth`, `cluster` and `ids`.
+//!
+//! `listener` accepts connections. A `connection` takes frames from its `inbox`, looks each up in
+//! the table in `api`, and puts the replies in its `outbox`. To serve another API, implement
+//! `Answer` for its request and add it to that table.
+
+mod api;
+mod call;
+mod codes;
+mod connection;
+mod coordinator;
+mod decode;
+mod encode;
+mod fetch;
+mod inbox;
+mod listener;
+mod metadata;
+mod offsets;
+mod outbox;
+mod produce;
+mod topics;
+
+pub use listener::serve;
+
+/// Why a connection is closed without the client having asked.
+#[derive(Debug, thiserror::Error)]
+enum Closed {
+    #[error("{0}")]
+    Socket(#[from] std::io::Error),
+    #[error("{0}")]
+    BadRequest(String),
+    #[error("it stalled in the middle of a transfer while other clients waited for memory")]
+    Stalled,
+    /// Closing is the only way to tell a client that expects no reply.
+    #[error("a write with acks=0 failed: {0}")]
+    UnacknowledgedWrite(String),
+    #[error("its reply could not be encoded: {0}")]
+    BadReply(String),
+}
+
+impl Closed {
+    fn label(&self) -> &'static str {
+        match self {
+            Self::Socket(_) => "socket",
+            Self::BadRequest(_) => "bad_request",
+            Self::Stalled => "stalled",
+            Self::UnacknowledgedWrite(_) => "unacknowledged_write",
+            Self::BadReply(_) => "bad_reply",
+        }
+    }
 }

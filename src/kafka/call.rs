@@ -1,0 +1,164 @@
+//! One request being served: who asked, the memory that it holds, and how it is answered.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use kafka_protocol::ResponseError;
+use kafka_protocol::protocol::{Encodable, HeaderVersion, Request};
+use metrics::{Counter, Histogram, counter, histogram};
+use rustc_hash::FxHashMap;
+use tokio::sync::watch;
+use uuid::Uuid;
+
+use super::api::{APIS, Api};
+use super::decode::decode;
+use super::encode::encode;
+use super::inbox::Frame;
+use super::outbox::Reply;
+use super::{Closed, codes};
+use crate::auth::Principal;
+use crate::broker::{Broker, Error, Lease, Topic, TopicRef};
+use crate::ids::TopicId;
+
+/// A decoded request up to this size needs no lease of its own.
+const FREE_WORKSPACE_BYTES: usize = 2 << 10;
+
+/// What all connections share.
+pub struct Shared {
+    pub broker: Broker,
+    closing: watch::Receiver<bool>,
+    meters: FxHashMap<i16, Meters>,
+}
+
+struct Meters {
+    requests: Counter,
+    duration: Histogram,
+}
+
+impl Shared {
+    pub fn new(broker: Broker, closing: watch::Receiver<bool>) -> Self {
+        let meters = |api: &Api| Meters {
+            requests: counter!("plait_kafka_requests_total", "api" => api.name),
+            duration: histogram!("plait_kafka_request_duration_seconds", "api" => api.name),
+        };
+        Self {
+            broker,
+            closing,
+            meters: APIS.iter().map(|api| (api.key, meters(api))).collect(),
+        }
+    }
+
+    /// Resolves when connections are to answer what they hold, and close.
+    pub async fn closing(&self) {
+        let _ = self.closing.clone().wait_for(|closing| *closing).await;
+    }
+}
+
+pub struct Call {
+    pub who: Principal,
+    pub version: i16,
+    shared: Arc<Shared>,
+    api: &'static Api,
+    correlation_id: i32,
+    /// Until it is decoded.
+    frame: Bytes,
+    lease: Lease,
+    workspace: Option<Lease>,
+    read_at: Instant,
+}
+
+impl Call {
+    pub fn new(shared: &Arc<Shared>, who: &Principal, frame: Frame) -> Self {
+        Self {
+            who: who.clone(),
+            version: frame.version,
+            shared: shared.clone(),
+            api: frame.api,
+            correlation_id: frame.correlation_id,
+            frame: frame.bytes,
+            lease: frame.lease,
+            workspace: None,
+            read_at: Instant::now(),
+        }
+    }
+
+    pub fn broker(&self) -> &Broker {
+        &self.shared.broker
+    }
+
+    pub async fn decode<R: Request>(&mut self) -> Result<R, Closed> {
+        let frame = std::mem::take(&mut self.frame);
+        let admission = self.shared.broker.admission();
+        let memory_bytes = {
+            let decoded = decode(frame.clone(), self.version)?;
+            if decoded.memory_bytes <= FREE_WORKSPACE_BYTES {
+                return Ok(decoded.request);
+            }
+            self.workspace = admission.workspace(decoded.memory_bytes).now_or_never();
+            if self.workspace.is_some() {
+                return Ok(decoded.request);
+            }
+            decoded.memory_bytes
+        };
+        // The request waits as a frame, which is paid for.
+        self.workspace = Some(admission.workspace(memory_bytes).await);
+        Ok(decode(frame, self.version)?.request)
+    }
+
+    /// Resolves when others wait for this call's memory, or the node is closing its connections.
+    pub async fn hurried(&self) {
+        let workspace = self.workspace.as_ref().unwrap_or(&self.lease);
+        tokio::select! {
+            () = self.lease.contended() => {}
+            () = workspace.contended() => {}
+            () = self.shared.closing() => {}
+        }
+    }
+
+    /// Finds a topic by its name, or by its id where the request has no name for it.
+    pub fn topic(&self, name: Option<&str>, id: Uuid) -> Result<Arc<Topic>, Error> {
+        self.broker().topic(&self.who, topic_ref(name, id))
+    }
+
+    /// The code for a broker's error, which is counted.
+    pub fn fail(&self, error: &Error) -> i16 {
+        self.refuse(codes::of(error, self.api.key))
+    }
+
+    /// The code for an error of the protocol's own, which is counted.
+    pub fn refuse(&self, error: ResponseError) -> i16 {
+        let name = format!("{error:?}");
+        counter!("plait_kafka_errors_total", "api" => self.api.name, "error" => name).increment(1);
+        error.code()
+    }
+
+    pub fn reply<R: Encodable + HeaderVersion>(&self, response: &R) -> Result<Reply, Closed> {
+        self.reply_with(response, Vec::new(), None)
+    }
+
+    /// `records` has the runs for each of the response's placeholders.
+    pub fn reply_with<R: Encodable + HeaderVersion>(
+        &self,
+        response: &R,
+        records: Vec<Vec<Bytes>>,
+        lease: Option<Lease>,
+    ) -> Result<Reply, Closed> {
+        let pieces = encode(response, self.version, self.correlation_id, records)?;
+        Ok(Reply { pieces, lease })
+    }
+}
+
+impl Drop for Call {
+    fn drop(&mut self) {
+        if let Some(meters) = self.shared.meters.get(&self.api.key) {
+            meters.requests.increment(1);
+            meters.duration.record(self.read_at.elapsed());
+        }
+    }
+}
+
+pub fn topic_ref(name: Option<&str>, id: Uuid) -> TopicRef<'_> {
+    name.map_or(TopicRef::Id(TopicId(id.into_bytes())), TopicRef::Name)
+}

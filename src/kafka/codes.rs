@@ -1,0 +1,109 @@
+//! The broker's errors and numbers, as the protocol spells them.
+
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::{ApiKey, BrokerId};
+use kafka_protocol::protocol::StrBytes;
+
+use crate::broker::{Error, Leader};
+use crate::ids::{NodeId, Term};
+
+/// A longer message would not fit the protocol's strings, and mostly quotes the client.
+const MESSAGE_BYTES: usize = 1000;
+
+/// The one table from errors to codes. Clients act on the code, and expect only a few from each
+/// API, so a passing failure has a different one in each family.
+pub fn of(error: &Error, api_key: i16) -> Code {
+    let (not_done, perhaps_done) = match ApiKey::try_from(api_key) {
+        Ok(ApiKey::CreateTopics | ApiKey::DeleteTopics) => {
+            (Code::NotController, Code::RequestTimedOut)
+        }
+        Ok(ApiKey::InitProducerId) => (
+            Code::CoordinatorLoadInProgress,
+            Code::CoordinatorLoadInProgress,
+        ),
+        Ok(ApiKey::Metadata) => (Code::LeaderNotAvailable, Code::LeaderNotAvailable),
+        Ok(ApiKey::Produce) => (Code::NotLeaderOrFollower, Code::RequestTimedOut),
+        _ => (Code::NotLeaderOrFollower, Code::NotLeaderOrFollower),
+    };
+    match error {
+        Error::UnknownTopic(_) | Error::UnknownPartition(_) => Code::UnknownTopicOrPartition,
+        Error::UnknownTopicId => Code::UnknownTopicId,
+        Error::TopicExists(_) => Code::TopicAlreadyExists,
+        Error::InvalidTopicName(_) => Code::InvalidTopicException,
+        Error::InvalidPartitions(_) => Code::InvalidPartitions,
+        Error::InvalidReplicas(_) => Code::InvalidReplicationFactor,
+        Error::InvalidAssignment(_) => Code::InvalidReplicaAssignment,
+        Error::InvalidConfig(_) => Code::InvalidConfig,
+        Error::InvalidRequest(_) => Code::InvalidRequest,
+        Error::CorruptBatch(_) => Code::CorruptMessage,
+        Error::InvalidBatch(_) => Code::InvalidRecord,
+        Error::TooLarge(_) => Code::MessageTooLarge,
+        Error::OffsetOutOfRange { .. } => Code::OffsetOutOfRange,
+        Error::OutOfOrderSequence { .. } => Code::OutOfOrderSequenceNumber,
+        Error::StaleProducerEpoch => Code::InvalidProducerEpoch,
+        Error::NotLeader(_) | Error::Unavailable(_) => not_done,
+        Error::FencedTerm(_) => Code::FencedLeaderEpoch,
+        Error::UnknownTerm => Code::UnknownLeaderEpoch,
+        Error::OutcomeUnknown => perhaps_done,
+        Error::DiskFull(_) | Error::Damaged(_) => Code::KafkaStorageError,
+    }
+}
+
+pub fn message(error: &Error) -> Option<StrBytes> {
+    let mut text = error.to_string();
+    while text.len() > MESSAGE_BYTES {
+        text.pop();
+    }
+    Some(text.into())
+}
+
+/// Where an error sends the client (KIP-951).
+pub fn leader_hint(error: &Error) -> Option<Leader> {
+    match error {
+        Error::NotLeader(leader) | Error::FencedTerm(leader) => *leader,
+        _ => None,
+    }
+}
+
+pub fn broker_id(node: NodeId) -> BrokerId {
+    BrokerId(node.0 as i32)
+}
+
+pub fn epoch(term: Term) -> i32 {
+    i32::try_from(term.0).unwrap_or(i32::MAX)
+}
+
+/// A client sends -1 where it knows no epoch.
+pub fn term(epoch: i32) -> Option<Term> {
+    u64::try_from(epoch).ok().map(Term)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_producer_can_tell_a_write_that_failed_from_one_that_may_stand() {
+        let code = |error| of(&error, ApiKey::Produce as i16);
+        assert_eq!(
+            code(Error::Unavailable(String::new())),
+            Code::NotLeaderOrFollower
+        );
+        assert_eq!(code(Error::OutcomeUnknown), Code::RequestTimedOut);
+    }
+
+    #[test]
+    fn every_api_retries_while_there_is_no_leader() {
+        for api in &super::super::api::APIS {
+            for error in [Error::NotLeader(None), Error::OutcomeUnknown] {
+                assert!(of(&error, api.key).is_retriable(), "{}", api.name);
+            }
+        }
+    }
+
+    #[test]
+    fn a_message_that_quotes_a_huge_name_is_cut_short() {
+        let message = message(&Error::UnknownTopic("é".repeat(30_000))).unwrap();
+        assert!(message.starts_with("there is no topic") && message.len() <= MESSAGE_BYTES);
+    }
+}

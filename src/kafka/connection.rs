@@ -1,0 +1,134 @@
+//! One client's requests, from its inbox to its outbox.
+//!
+//! Kafka handles a connection's requests one at a time. Here produces overlap, since they are
+//! queued in order, and any other request runs alone. A client cannot tell the difference.
+
+use std::pin::pin;
+use std::sync::Arc;
+
+use futures_util::stream::{self, FuturesOrdered, StreamExt};
+use tokio::io::{AsyncRead, AsyncWrite};
+
+use super::api::{Start, Work};
+use super::call::{Call, Shared};
+use super::inbox::Inbox;
+use super::outbox::Outbox;
+use super::{Closed, produce};
+use crate::auth::Principal;
+
+const MAX_PIPELINED: usize = 512;
+
+enum Request {
+    /// A produce whose batches are queued already.
+    Queued(Work),
+    /// Any other request. It has not begun.
+    Solitary(Work),
+}
+
+/// Serves a client until it leaves, breaks a rule, or the node stops.
+pub async fn serve(
+    reader: impl AsyncRead + Unpin + Send,
+    writer: impl AsyncWrite + Unpin + Send,
+    shared: &Arc<Shared>,
+) -> Result<(), Closed> {
+    let mut inbox = Inbox::new(reader);
+    let mut outbox = Outbox::new(writer);
+    let mut pipeline = Pipeline::default();
+    let ended = exchange(&mut inbox, &mut outbox, &mut pipeline, shared).await;
+    if ended.is_ok() {
+        // Closing a socket with unread requests in it would discard the last replies.
+        outbox.shut_down().await?;
+        return inbox.discard_the_rest().await;
+    }
+    drop(outbox);
+    // Queued batches take memory until they are written, so their leases must last as long.
+    while !pipeline.solitary && pipeline.running.next().await.is_some() {}
+    ended
+}
+
+async fn exchange(
+    inbox: &mut Inbox<impl AsyncRead + Unpin + Send>,
+    outbox: &mut Outbox<impl AsyncWrite + Unpin + Send>,
+    pipeline: &mut Pipeline,
+    shared: &Arc<Shared>,
+) -> Result<(), Closed> {
+    let who = &Principal::Anonymous;
+    let mut requests = pin!(stream::unfold(inbox, |inbox| async move {
+        Some((next_request(inbox, shared, who).await, inbox))
+    }));
+    let mut closing = pin!(shared.closing());
+    // A read that has begun may hold a lease, so it is never paused.
+    let mut reading = false;
+    // Once set, nothing more is read, and what was read is answered.
+    let mut ended = None;
+    loop {
+        pipeline.advance();
+        if let Some(ended) = ended.take_if(|_| pipeline.running.is_empty() && outbox.is_empty()) {
+            return ended;
+        }
+        reading |= pipeline.has_room() && outbox.is_empty();
+        // In this order, all the replies that are ready leave in one write.
+        tokio::select! {
+            biased;
+            Some(reply) = pipeline.running.next() => outbox.push(reply?),
+            flushed = outbox.flush(shared.broker.admission()), if !outbox.is_empty() => flushed?,
+            () = &mut closing, if ended.is_none() => ended = Some(Ok(())),
+            Some(request) = requests.next(), if reading && ended.is_none() => {
+                reading = false;
+                match request {
+                    Ok(Some(request)) => pipeline.push(request),
+                    Ok(None) => ended = Some(Ok(())),
+                    Err(why) => ended = Some(Err(why)),
+                }
+            }
+        }
+    }
+}
+
+async fn next_request(
+    inbox: &mut Inbox<impl AsyncRead + Unpin>,
+    shared: &Arc<Shared>,
+    who: &Principal,
+) -> Result<Option<Request>, Closed> {
+    let broker = &shared.broker;
+    let Some(frame) = inbox.next(broker.settings(), broker.admission()).await? else {
+        return Ok(None);
+    };
+    let start = frame.api.start;
+    let call = Call::new(shared, who, frame);
+    Ok(Some(match start {
+        // Boxed, so that an idle connection does not carry room for it.
+        Start::Produce => Request::Queued(Box::pin(produce::queue(call)).await?),
+        Start::Solitary(answer) => Request::Solitary(answer(call)),
+    }))
+}
+
+/// The requests that have been read and not answered.
+#[derive(Default)]
+struct Pipeline {
+    running: FuturesOrdered<Work>,
+    /// What is running is one solitary request.
+    solitary: bool,
+    /// A solitary request that waits for the produces before it.
+    next: Option<Work>,
+}
+
+impl Pipeline {
+    fn has_room(&self) -> bool {
+        !self.solitary && self.next.is_none() && self.running.len() < MAX_PIPELINED
+    }
+
+    fn push(&mut self, request: Request) {
+        match request {
+            Request::Queued(work) => self.running.push_back(work),
+            Request::Solitary(work) => self.next = Some(work),
+        }
+    }
+
+    fn advance(&mut self) {
+        if self.running.is_empty() {
+            self.solitary = self.next.is_some();
+            self.running.extend(self.next.take());
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! Accepts connections, spreads them over the runtimes, and winds them down on a planned stop.
+
+use std::io;
+use std::net::SocketAddr;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use metrics::{counter, gauge};
+use socket2::{SockRef, TcpKeepalive};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::runtime::Handle;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+use super::call::Shared;
+use super::{Closed, connection};
+use crate::broker::Broker;
+
+const BACKLOG: i32 = 4096;
+/// Finds clients whose machine has gone, which would otherwise keep their slots for ever.
+const KEEPALIVE: TcpKeepalive = TcpKeepalive::new().with_time(Duration::from_secs(60));
+const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
+/// On a planned stop: how long clients are still answered, so that they hear of the new leaders.
+const GRACE: Duration = Duration::from_millis(400);
+/// And how long they then have to take their last replies.
+const LAST_REPLIES: Duration = Duration::from_millis(300);
+const WARNING_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Serves Kafka clients until the broker stops.
+pub async fn serve(listener: std::net::TcpListener, broker: Broker, runtimes: Vec<Handle>) {
+    let listener = match register(listener) {
+        Ok(listener) => listener,
+        Err(error) => return tracing::error!(%error, "cannot listen for Kafka clients"),
+    };
+    let (close, closing) = watch::channel(false);
+    let shared = Arc::new(Shared::new(broker.clone(), closing));
+    let mut runtimes = runtimes.iter().cycle();
+    let mut connections = JoinSet::new();
+    let mut warnings = Warnings::default();
+    let open = gauge!("plait_kafka_connections");
+    let refused = counter!("plait_kafka_connections_refused_total");
+
+    let mut stopping = pin!(broker.stopping());
+    loop {
+        open.set(connections.len() as f64);
+        let accepted = tokio::select! {
+            () = &mut stopping => break,
+            Some(ended) = connections.join_next() => {
+                if let Ok((client, Err(why))) = ended {
+                    warnings.closed(client, &why);
+                }
+                continue;
+            }
+            accepted = listener.accept() => accepted,
+        };
+        let (socket, client) = match accepted {
+            Ok(accepted) => accepted,
+            Err(error) => {
+                if warnings.due() {
+                    tracing::warn!(%error, "cannot accept a Kafka client");
+                }
+                sleep(ACCEPT_PAUSE).await;
+                continue;
+            }
+        };
+        let Some(slot) = broker.admission().connect() else {
+            refused.increment(1);
+            warnings.refused(client, broker.admission().max_connections());
+            continue;
+        };
+        let (socket, shared) = (socket.into_std(), shared.clone());
+        let served = async move {
+            let ended = serve_client(socket, &shared).await;
+            drop(slot);
+            (client, ended)
+        };
+        match runtimes.next() {
+            Some(runtime) => connections.spawn_on(served, runtime),
+            None => connections.spawn(served),
+        };
+    }
+
+    drop(listener);
+    wait_out(&mut connections, GRACE).await;
+    close.send_replace(true);
+    wait_out(&mut connections, LAST_REPLIES).await;
+}
+
+fn register(listener: std::net::TcpListener) -> io::Result<TcpListener> {
+    listener.set_nonblocking(true)?;
+    SockRef::from(&listener).listen(BACKLOG)?;
+    TcpListener::from_std(listener)
+}
+
+/// Runs on the client's own runtime, so that its socket is polled there.
+async fn serve_client(
+    socket: io::Result<std::net::TcpStream>,
+    shared: &Arc<Shared>,
+) -> Result<(), Closed> {
+    let mut socket = TcpStream::from_std(socket?)?;
+    socket.set_nodelay(true)?;
+    SockRef::from(&socket).set_tcp_keepalive(&KEEPALIVE)?;
+    let (reader, writer) = socket.split();
+    connection::serve(reader, writer, shared).await
+}
+
+async fn wait_out<T: 'static>(connections: &mut JoinSet<T>, most: Duration) {
+    let all_ended = async { while connections.join_next().await.is_some() {} };
+    let _ = timeout(most, all_ended).await;
+}
+
+/// Keeps clients from flooding the log. The metrics count what it leaves out.
+#[derive(Default)]
+struct Warnings {
+    last: Option<Instant>,
+}
+
+impl Warnings {
+    fn due(&mut self) -> bool {
+        let due = self.last.is_none_or(|at| at.elapsed() >= WARNING_INTERVAL);
+        if due {
+            self.last = Some(Instant::now());
+        }
+        due
+    }
+
+    fn refused(&mut self, client: SocketAddr, limit: usize) {
+        if self.due() {
+            tracing::warn!(
+                %client,
+                limit,
+                "refused a Kafka client: raise max_connections or the limit on open files"
+            );
+        }
+    }
+
+    fn closed(&mut self, client: SocketAddr, why: &Closed) {
+        counter!("plait_kafka_connections_closed_total", "reason" => why.label()).increment(1);
+        if !matches!(why, Closed::Socket(_)) && self.due() {
+            tracing::warn!(%client, why = why.to_string(), "closed a Kafka connection");
+        } else {
+            tracing::debug!(%client, why = why.to_string(), "closed a Kafka connection");
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! ListOffsets and OffsetForLeaderEpoch: finding places in a partition.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::list_offsets_request::ListOffsetsPartition;
+use kafka_protocol::messages::list_offsets_response::{
+    ListOffsetsPartitionResponse, ListOffsetsTopicResponse,
+};
+use kafka_protocol::messages::offset_for_leader_epoch_request::OffsetForLeaderPartition;
+use kafka_protocol::messages::offset_for_leader_epoch_response::{
+    EpochEndOffset, OffsetForLeaderTopicResult,
+};
+use kafka_protocol::messages::{
+    ListOffsetsRequest, ListOffsetsResponse, OffsetForLeaderEpochRequest,
+    OffsetForLeaderEpochResponse,
+};
+use tokio::task::coop::consume_budget;
+
+use super::api::Answer;
+use super::call::Call;
+use super::outbox::Reply;
+use super::{Closed, codes};
+use crate::broker::{Error, Landmark, Located, Reach, TermEnd, Topic, TopicRef};
+use crate::ids::{PartitionIndex, Timestamp};
+
+const FIRST_WITH_EPOCHS: i16 = 4;
+
+// The timestamps that stand for something else.
+const LATEST: i64 = -1;
+const EARLIEST: i64 = -2;
+const MAX_TIMESTAMP: i64 = -3;
+const EARLIEST_LOCAL: i64 = -4;
+const LATEST_TIERED: i64 = -5;
+const EARLIEST_PENDING_UPLOAD: i64 = -6;
+
+impl Answer for ListOffsetsRequest {
+    async fn answer(self, call: &Call) -> Result<Reply, Closed> {
+        let mut mentions = HashMap::<_, usize>::new();
+        for topic in &self.topics {
+            for sent in &topic.partitions {
+                *mentions
+                    .entry((&topic.name, sent.partition_index))
+                    .or_default() += 1;
+            }
+        }
+        let mut response = ListOffsetsResponse::default();
+        for asked in &self.topics {
+            let topic = call.broker().topic(&call.who, TopicRef::Name(&asked.name));
+            let mut answers = ListOffsetsTopicResponse::default().with_name(asked.name.clone());
+            for sent in &asked.partitions {
+                let located = match mentions[&(&asked.name, sent.partition_index)] {
+                    1 => locate(call, &topic, sent).await,
+                    _ => Err(call.refuse(ResponseError::InvalidRequest)),
+                };
+                let mut answer = ListOffsetsPartitionResponse::default()
+                    .with_partition_index(sent.partition_index);
+                match located {
+                    Ok(Some(located)) => {
+                        answer.offset = located.offset.0;
+                        answer.timestamp = located.timestamp.0;
+                        if call.version >= FIRST_WITH_EPOCHS {
+                            answer.leader_epoch = codes::epoch(located.term);
+                        }
+                    }
+                    Ok(None) => {}
+                    Err(code) => answer.error_code = code,
+                }
+                answers.partitions.push(answer);
+                consume_budget().await;
+            }
+            response.topics.push(answers);
+        }
+        call.reply(&response)
+    }
+}
+
+async fn locate(
+    call: &Call,
+    topic: &Result<Arc<Topic>, Error>,
+    sent: &ListOffsetsPartition,
+) -> Result<Option<Located>, i16> {
+    let topic = topic.as_ref().map_err(|error| call.fail(error))?;
+    let (landmark, tiered) = match (sent.timestamp, call.version) {
+        (millis @ 0.., _) => (Landmark::Time(Timestamp(millis)), false),
+        (LATEST, _) => (Landmark::End, false),
+        (EARLIEST, _) | (EARLIEST_LOCAL, 8..) => (Landmark::Start, false),
+        (MAX_TIMESTAMP, 7..) => (Landmark::LatestTime, false),
+        // Nothing is tiered, but only the leader of a partition that exists may say so.
+        (LATEST_TIERED, 9..) | (EARLIEST_PENDING_UPLOAD, 11..) => (Landmark::Start, true),
+        _ => return Err(call.refuse(ResponseError::UnsupportedVersion)),
+    };
+    let partition = PartitionIndex(sent.partition_index);
+    let term = codes::term(sent.current_leader_epoch);
+    let located = (call.broker()).locate(&call.who, topic, partition, landmark, term, Reach::Here);
+    let located = located.await.map_err(|error| call.fail(&error))?;
+    Ok(located.filter(|_| !tiered))
+}
+
+impl Answer for OffsetForLeaderEpochRequest {
+    async fn answer(self, call: &Call) -> Result<Reply, Closed> {
+        let mut response = OffsetForLeaderEpochResponse::default();
+        for asked in self.topics {
+            let topic = call.broker().topic(&call.who, TopicRef::Name(&asked.topic));
+            let mut answers = OffsetForLeaderTopicResult::default().with_topic(asked.topic);
+            for sent in &asked.partitions {
+                let mut answer = EpochEndOffset::default().with_partition(sent.partition);
+                match term_end(call, topic.clone(), sent).await {
+                    Ok(Some(end)) => {
+                        answer.leader_epoch = codes::epoch(end.term);
+                        answer.end_offset = end.end_offset.0;
+                    }
+                    Ok(None) => {}
+                    Err(error) => answer.error_code = call.fail(&error),
+                }
+                answers.partitions.push(answer);
+                consume_budget().await;
+            }
+            response.topics.push(answers);
+        }
+        call.reply(&response)
+    }
+}
+
+async fn term_end(
+    call: &Call,
+    topic: Result<Arc<Topic>, Error>,
+    sent: &OffsetForLeaderPartition,
+) -> Result<Option<TermEnd>, Error> {
+    let (topic, partition) = (topic?, PartitionIndex(sent.partition));
+    let (asked, current) = (
+        codes::term(sent.leader_epoch),
+        codes::term(sent.current_leader_epoch),
+    );
+    // An unknown epoch has no end, but only the leader may say so.
+    let end = (call.broker()).term_end(
+        &call.who,
+        &topic,
+        partition,
+        asked.unwrap_or_default(),
+        current,
+    );
+    Ok(end.await?.filter(|_| asked.is_some()))
+}

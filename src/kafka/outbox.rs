@@ -1,0 +1,163 @@
+//! Writes a connection's replies, as many at a time as are ready.
+
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use bytes::{Buf, Bytes};
+use futures_util::future::select_all;
+use tokio::io::{AsyncWrite, AsyncWriteExt};
+
+use super::Closed;
+use crate::broker::{Admission, Lease};
+
+const PIECES_PER_WRITE: usize = 256;
+
+/// An encoded reply. It is empty if the client expects none.
+#[derive(Default)]
+pub struct Reply {
+    pub pieces: Vec<Bytes>,
+    pub lease: Option<Lease>,
+}
+
+pub struct Outbox<W> {
+    writer: W,
+    pieces: VecDeque<Bytes>,
+    /// Held until all the pieces have left.
+    leases: Vec<Lease>,
+    /// Small replies come without a lease, and are charged only if the socket will not take them.
+    unleased_bytes: usize,
+}
+
+impl<W: AsyncWrite + Unpin> Outbox<W> {
+    pub fn new(writer: W) -> Self {
+        Self {
+            writer,
+            pieces: VecDeque::new(),
+            leases: Vec::new(),
+            unleased_bytes: 0,
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.pieces.is_empty()
+    }
+
+    pub fn push(&mut self, reply: Reply) {
+        let bytes: usize = reply.pieces.iter().map(Bytes::len).sum();
+        let leased_bytes = reply.lease.as_ref().map_or(0, Lease::bytes);
+        self.unleased_bytes += bytes.saturating_sub(leased_bytes);
+        self.leases.extend(reply.lease);
+        match self.pieces.is_empty() {
+            true => self.pieces = reply.pieces.into(),
+            false => self.pieces.extend(reply.pieces),
+        }
+    }
+
+    /// Writes everything. May be dropped and called again.
+    pub async fn flush(&mut self, admission: &Admission) -> Result<(), Closed> {
+        while !self.pieces.is_empty() {
+            let mut write = poll_fn(|context| poll_write(&mut self.writer, &self.pieces, context));
+            let stalled = async {
+                if self.unleased_bytes > 0 {
+                    let bytes = std::mem::take(&mut self.unleased_bytes);
+                    self.leases.push(admission.overdraw_reply(bytes));
+                }
+                select_all(self.leases.iter().map(|lease| Box::pin(lease.stalled()))).await;
+            };
+            let written_bytes = tokio::select! {
+                biased;
+                written = &mut write => written?,
+                () = stalled => return Err(Closed::Stalled),
+            };
+            if written_bytes == 0 {
+                return Err(Closed::Socket(io::ErrorKind::WriteZero.into()));
+            }
+            self.advance(written_bytes);
+        }
+        self.pieces = VecDeque::new();
+        self.leases.clear();
+        self.unleased_bytes = 0;
+        Ok(())
+    }
+
+    pub async fn shut_down(&mut self) -> io::Result<()> {
+        self.writer.shutdown().await
+    }
+
+    fn advance(&mut self, mut bytes: usize) {
+        self.leases.iter().for_each(|lease| lease.progress(bytes));
+        while let Some(piece) = self.pieces.front_mut() {
+            if bytes < piece.len() {
+                return piece.advance(bytes);
+            }
+            bytes -= piece.len();
+            self.pieces.pop_front();
+        }
+    }
+}
+
+fn poll_write(
+    writer: &mut (impl AsyncWrite + Unpin),
+    pieces: &VecDeque<Bytes>,
+    context: &mut Context<'_>,
+) -> Poll<io::Result<usize>> {
+    let mut slices = [IoSlice::new(&[]); PIECES_PER_WRITE];
+    for (slice, piece) in slices.iter_mut().zip(pieces) {
+        *slice = IoSlice::new(piece);
+    }
+    let count = pieces.len().min(PIECES_PER_WRITE);
+    Pin::new(writer).poll_write_vectored(context, &slices[..count])
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+    use tokio::io::AsyncReadExt;
+
+    use super::*;
+
+    fn reply(pieces: &[Bytes]) -> Reply {
+        Reply {
+            pieces: pieces.to_vec(),
+            lease: None,
+        }
+    }
+
+    #[tokio::test]
+    async fn replies_arrive_in_order_through_short_and_abandoned_writes() {
+        let admission = Admission::new(1 << 20, 1);
+        let pieces: Vec<Bytes> = (1..600).map(|n| vec![n as u8; n].into()).collect();
+        let (mut client, server) = tokio::io::duplex(777);
+        let mut outbox = Outbox::new(server);
+        for pieces in pieces.chunks(3) {
+            outbox.push(reply(pieces));
+            outbox.flush(&admission).now_or_never();
+        }
+        let mut received = vec![0; pieces.concat().len()];
+        let (flushed, read) =
+            tokio::join!(outbox.flush(&admission), client.read_exact(&mut received));
+        assert!(flushed.is_ok() && read.is_ok());
+        assert!(received == pieces.concat());
+        assert!(outbox.leases.is_empty());
+    }
+
+    #[tokio::test]
+    async fn a_client_that_never_reads_gives_way_to_one_that_waits() {
+        let admission = Admission::new(1 << 20, 1);
+        let (_client, server) = tokio::io::duplex(100);
+        let mut outbox = Outbox::new(server);
+        outbox.push(reply(&[vec![0; 1 << 20].into()]));
+        assert!(outbox.flush(&admission).now_or_never().is_none());
+
+        let stuck = async {
+            let flushed = outbox.flush(&admission).await;
+            drop(outbox);
+            flushed
+        };
+        let (flushed, _lease) = tokio::join!(stuck, admission.reply(1 << 20));
+        assert!(matches!(flushed, Err(Closed::Stalled)));
+    }
+}

@@ -1,0 +1,141 @@
+//! Produce.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::join_all;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::produce_response::{
+    NodeEndpoint, PartitionProduceResponse, TopicProduceResponse,
+};
+use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
+
+use super::api::Work;
+use super::call::Call;
+use super::metadata::endpoints;
+use super::outbox::Reply;
+use super::{Closed, codes};
+use crate::broker::{Appended, Error, Reach, Topic};
+use crate::ids::PartitionIndex;
+use crate::record::{Batch, Codec};
+
+const FIRST_WITH_ZSTD: i16 = 7;
+const FIRST_WITH_HINTS: i16 = 10;
+const FIRST_WITH_TOPIC_IDS: i16 = 13;
+/// Kafka applies a request's timeout only to `acks=all`, so other clients may send any.
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+
+enum Failure {
+    Broker(Error),
+    Protocol(ResponseError),
+}
+
+/// Checks the request's batches and queues them. What is left is to wait for their outcomes.
+pub async fn queue(mut call: Call) -> Result<Work, Closed> {
+    let request: ProduceRequest = call.decode().await?;
+    let acks = request.acks;
+    let timeout = match u64::try_from(request.timeout_ms) {
+        Ok(millis @ 1..) if acks == -1 => Duration::from_millis(millis),
+        _ => DEFAULT_TIMEOUT,
+    };
+
+    let mut response = ProduceResponse::default();
+    let mut checks = Vec::new();
+    for sent in request.topic_data {
+        let name = (call.version < FIRST_WITH_TOPIC_IDS).then_some(sent.name.as_str());
+        let topic = call.topic(name, sent.topic_id);
+        let mut answer = TopicProduceResponse::default().with_topic_id(sent.topic_id);
+        // A copy, so that the frame is freed as soon as its batches are.
+        answer.name.0 = sent.name.to_string().into();
+        for sent in sent.partition_data {
+            let partition = PartitionProduceResponse::default().with_index(sent.index);
+            answer.partition_responses.push(partition);
+            let records = sent.records.unwrap_or_default();
+            checks.push(check(&call, acks, topic.clone(), sent.index, records));
+        }
+        response.responses.push(answer);
+    }
+
+    let mut appends = Vec::with_capacity(checks.len());
+    for checked in join_all(checks).await {
+        let queued = checked.map(|(topic, partition, batch)| {
+            let broker = call.broker();
+            broker.produce(&call.who, &topic, partition, batch, timeout, Reach::Here)
+        });
+        appends.push(async move { queued?.await.map_err(Failure::Broker) });
+    }
+    Ok(Box::pin(async move {
+        let outcomes = join_all(appends).await;
+        fill_in(&call, &mut response, outcomes);
+        match acks {
+            0 => no_reply(&response),
+            _ => call.reply(&response),
+        }
+    }))
+}
+
+async fn check(
+    call: &Call,
+    acks: i16,
+    topic: Result<Arc<Topic>, Error>,
+    partition: i32,
+    records: Bytes,
+) -> Result<(Arc<Topic>, PartitionIndex, Batch), Failure> {
+    if !(-1..=1).contains(&acks) {
+        return Err(Failure::Protocol(ResponseError::InvalidRequiredAcks));
+    }
+    let topic = topic.map_err(Failure::Broker)?;
+    if call.version < FIRST_WITH_ZSTD && Batch::peek_codec(&records) == Some(Codec::Zstd) {
+        return Err(Failure::Protocol(ResponseError::UnsupportedCompressionType));
+    }
+    let batch = call.broker().validate(records).await;
+    Ok((
+        topic,
+        PartitionIndex(partition),
+        batch.map_err(Failure::Broker)?,
+    ))
+}
+
+fn fill_in(call: &Call, response: &mut ProduceResponse, outcomes: Vec<Result<Appended, Failure>>) {
+    let mut hinted = Vec::new();
+    let topics = response.responses.iter_mut();
+    for (answer, outcome) in topics
+        .flat_map(|topic| &mut topic.partition_responses)
+        .zip(outcomes)
+    {
+        answer.base_offset = -1;
+        match outcome {
+            Ok(appended) => {
+                answer.base_offset = appended.base_offset.0;
+                answer.log_start_offset = appended.start_offset.0;
+            }
+            Err(Failure::Protocol(error)) => answer.error_code = call.refuse(error),
+            Err(Failure::Broker(error)) => {
+                answer.error_code = call.fail(&error);
+                answer.error_message = codes::message(&error);
+                let hint = codes::leader_hint(&error).filter(|_| call.version >= FIRST_WITH_HINTS);
+                if let Some(leader) = hint {
+                    answer.current_leader.leader_id = codes::broker_id(leader.node);
+                    answer.current_leader.leader_epoch = codes::epoch(leader.term);
+                    hinted.push(leader.node);
+                }
+            }
+        }
+    }
+    response.node_endpoints = endpoints!(NodeEndpoint, call, hinted);
+}
+
+fn no_reply(response: &ProduceResponse) -> Result<Reply, Closed> {
+    let mut partitions = response
+        .responses
+        .iter()
+        .flat_map(|topic| &topic.partition_responses);
+    match partitions.find(|partition| partition.error_code != 0) {
+        None => Ok(Reply::default()),
+        Some(failed) => Err(Closed::UnacknowledgedWrite(match &failed.error_message {
+            Some(message) => message.to_string(),
+            None => format!("error {}", failed.error_code),
+        })),
+    }
+}

@@ -1,0 +1,164 @@
+//! CreateTopics and DeleteTopics.
+
+use std::collections::HashSet;
+
+use futures_util::stream::{self, StreamExt};
+use kafka_protocol::messages::create_topics_request::CreatableTopic;
+use kafka_protocol::messages::create_topics_response::{
+    CreatableTopicConfigs, CreatableTopicResult,
+};
+use kafka_protocol::messages::delete_topics_response::DeletableTopicResult;
+use kafka_protocol::messages::{
+    CreateTopicsRequest, CreateTopicsResponse, DeleteTopicsRequest, DeleteTopicsResponse, TopicName,
+};
+use uuid::Uuid;
+
+use super::api::Answer;
+use super::call::{Call, topic_ref};
+use super::outbox::Reply;
+use super::{Closed, codes};
+use crate::broker::{Error, NewTopic};
+use crate::ids::NodeId;
+
+/// How many of a request's topics are before the controller at once.
+const AT_ONCE: usize = 32;
+const UNSET: i32 = -1;
+const DYNAMIC_TOPIC_CONFIG: i8 = 1;
+
+impl Answer for CreateTopicsRequest {
+    async fn answer(mut self, call: &Call) -> Result<Reply, Closed> {
+        let (mut seen, mut repeated) = (HashSet::new(), HashSet::new());
+        self.topics.retain(|topic| {
+            let first = seen.insert(topic.name.clone());
+            if !first {
+                repeated.insert(topic.name.clone());
+            }
+            first
+        });
+        let results = stream::iter(self.topics).map(|sent| {
+            let name = sent.name.clone();
+            let topic = match repeated.contains(&name) {
+                true => Err(Error::InvalidRequest(
+                    "the request names the topic twice".into(),
+                )),
+                false => translate(sent, self.validate_only),
+            };
+            create(call, name, topic)
+        });
+        let results = results.buffered(AT_ONCE).collect().await;
+        call.reply(&CreateTopicsResponse::default().with_topics(results))
+    }
+}
+
+fn translate(mut sent: CreatableTopic, validate_only: bool) -> Result<NewTopic, Error> {
+    let given = |count: i32| (count != UNSET).then_some(count);
+    let (partitions, replicas) = (
+        given(sent.num_partitions),
+        given(sent.replication_factor.into()),
+    );
+    if !sent.assignments.is_empty() && partitions.or(replicas).is_some() {
+        return Err(Error::InvalidRequest(
+            "give either an assignment, or numbers of partitions and replicas".into(),
+        ));
+    }
+    sent.assignments
+        .sort_by_key(|placed| placed.partition_index);
+    let assignment = (0..).zip(&sent.assignments).map(|(index, placed)| {
+        let nodes = placed
+            .broker_ids
+            .iter()
+            .map(|id| u32::try_from(id.0).ok().map(NodeId));
+        let nodes: Option<Vec<_>> = nodes.collect();
+        nodes
+            .filter(|_| placed.partition_index == index)
+            .ok_or_else(|| {
+                Error::InvalidAssignment(
+                    "number the partitions from 0, without gaps, and name nodes that exist".into(),
+                )
+            })
+    });
+    let config = sent.configs.iter().map(|setting| match &setting.value {
+        Some(value) => Ok((setting.name.to_string(), value.to_string())),
+        None => Err(Error::InvalidConfig(format!(
+            "setting {:?} has no value",
+            setting.name
+        ))),
+    });
+    Ok(NewTopic {
+        name: sent.name.to_string(),
+        partitions,
+        replicas,
+        assignment: assignment.collect::<Result<_, _>>()?,
+        config: config.collect::<Result<_, _>>()?,
+        validate_only,
+    })
+}
+
+async fn create(
+    call: &Call,
+    name: TopicName,
+    topic: Result<NewTopic, Error>,
+) -> CreatableTopicResult {
+    let answer = CreatableTopicResult::default().with_name(name);
+    let topic = match async { call.broker().create_topic(&call.who, topic?).await }.await {
+        Ok(topic) => topic,
+        Err(error) => {
+            return answer
+                .with_error_code(call.fail(&error))
+                .with_error_message(codes::message(&error));
+        }
+    };
+    let configs = topic.config.iter().map(|(name, value)| {
+        CreatableTopicConfigs::default()
+            .with_name(name.clone().into())
+            .with_value(Some(value.clone().into()))
+            .with_config_source(DYNAMIC_TOPIC_CONFIG)
+    });
+    answer
+        .with_error_message(None)
+        .with_topic_id(Uuid::from_bytes(topic.id.0))
+        .with_num_partitions(topic.partition_count())
+        .with_replication_factor(topic.replicas as i16)
+        .with_configs(Some(configs.collect()))
+}
+
+impl Answer for DeleteTopicsRequest {
+    async fn answer(self, call: &Call) -> Result<Reply, Closed> {
+        let by_name = self
+            .topic_names
+            .into_iter()
+            .map(|name| (Some(name), Uuid::nil()));
+        let by_either = self
+            .topics
+            .into_iter()
+            .map(|sent| (sent.name, sent.topic_id));
+        let mut doomed: Vec<_> = by_name.chain(by_either).collect();
+        let mut seen = HashSet::new();
+        doomed.retain(|topic| seen.insert(topic.clone()));
+
+        let results = stream::iter(doomed).map(|(name, id)| delete(call, name, id));
+        let results = results.buffered(AT_ONCE).collect().await;
+        call.reply(&DeleteTopicsResponse::default().with_responses(results))
+    }
+}
+
+async fn delete(call: &Call, name: Option<TopicName>, id: Uuid) -> DeletableTopicResult {
+    let deleted = if name.is_some() == id.is_nil() {
+        let topic = topic_ref(name.as_ref().map(|name| name.as_str()), id);
+        call.broker().delete_topic(&call.who, topic).await
+    } else {
+        Err(Error::InvalidRequest(
+            "give either the topic's name or its id".into(),
+        ))
+    };
+    match deleted {
+        Ok(topic) => DeletableTopicResult::default()
+            .with_name(Some(TopicName(topic.name.clone().into())))
+            .with_topic_id(Uuid::from_bytes(topic.id.0)),
+        Err(error) => DeletableTopicResult::default()
+            .with_name(name)
+            .with_topic_id(id)
+            .with_error_code(call.fail(&error))
+            .with_error_message(codes::message(&error)),
+    }
+}
