@@ -26,10 +26,20 @@ pub struct Wanted {
     entries: Vec<(Entry, u32)>,
     /// The entries whose payloads are in segments.
     placed: Vec<(usize, Place)>,
+    payload_bytes: usize,
 }
 
 impl Wanted {
+    pub fn count(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub fn payload_bytes(&self) -> usize {
+        self.payload_bytes
+    }
+
     pub fn push(&mut self, index: LogIndex, row: &Row) {
+        self.payload_bytes += row.payload_bytes();
         let payload = match row.payload {
             Payload::Inline(bytes) => Bytes::copy_from_slice(bytes),
             Payload::Placed(place) => {

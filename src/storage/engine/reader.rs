@@ -2,15 +2,13 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
-
 use super::Shared;
 use super::fetch::Wanted;
-use super::schema::{CHECKPOINTS, Head, Keys, Row, checkpoint_prefix, head_key, numbers, row_key};
+use super::schema::{Head, Keys, Row, head_key, numbers, row_key};
 use crate::ids::{GroupId, LogIndex, Offset};
 use crate::storage::disk::{Caching, Cursor, Index};
-use crate::storage::error::{DiskError, Result};
-use crate::storage::{Entry, Read, ReadError, RecoveredGroup, Seek};
+use crate::storage::error::Result;
+use crate::storage::{Entry, Read, ReadError, Seek};
 
 /// Sees what has been indexed. Any number may run at once.
 #[derive(Clone)]
@@ -49,8 +47,9 @@ impl Reader {
     pub fn read(&self, read: &Read) -> Result<Reading> {
         let mut reading = Reading::default();
         let _pin = self.shared.pins.read();
-        let loaded = self.rows(read)?.load(&self.shared, Caching::Allowed)?;
-        for (entry, intact) in loaded {
+        let mut wanted = Wanted::default();
+        self.select(read, &mut wanted)?;
+        for (entry, intact) in wanted.load(&self.shared, Caching::Allowed)? {
             if !intact {
                 reading.damaged = Some(Damage {
                     index: entry.index,
@@ -64,49 +63,10 @@ impl Reader {
         Ok(reading)
     }
 
-    /// Hands over each group with its checkpoint and the entries that follow it.
-    pub(super) fn recover(
-        &self,
-        heads: impl Iterator<Item = (GroupId, Head)>,
-        each: &mut dyn FnMut(RecoveredGroup),
-    ) -> Result<()> {
-        let mut cursor = Keys::under(&[CHECKPOINTS]).cursor(&*self.shared.index, Caching::Allowed);
-        cursor.seek(&[CHECKPOINTS]);
-        for (group, head) in heads {
-            let prefix = checkpoint_prefix(group);
-            let mut keys = Vec::new();
-            while let Some((key, value)) = cursor.get()?
-                && let Some(key) = key.strip_prefix(&prefix)
-            {
-                keys.push((Bytes::copy_from_slice(key), Bytes::copy_from_slice(value)));
-                cursor.advance();
-            }
-            let unapplied = self.read(&Read {
-                group,
-                within: head.applied.next()..=head.last,
-                seek: Seek::First,
-                max_bytes: usize::MAX,
-            })?;
-            if let Some(Damage { index, .. }) = unapplied.damaged {
-                let text = format!("entry {index} of group {group} fails its checksum");
-                return Err(DiskError::Damaged(text));
-            }
-            each(RecoveredGroup {
-                group,
-                hard_state: head.hard_state,
-                applied: head.applied,
-                keys,
-                entries: unapplied.entries,
-                staged_through: (head.highest > head.last).then_some(head.highest),
-            });
-        }
-        Ok(())
-    }
-
-    fn rows(&self, read: &Read) -> Result<Wanted> {
-        let mut wanted = Wanted::default();
+    /// Adds the rows that a read takes to `wanted`.
+    pub(super) fn select(&self, read: &Read, wanted: &mut Wanted) -> Result<()> {
         if read.within.is_empty() {
-            return Ok(wanted);
+            return Ok(());
         }
         let index = &*self.shared.index;
         let mut rows = Rows {
@@ -117,7 +77,7 @@ impl Reader {
         // the cursor is made, so it hides only rows that have since been dropped.
         let lowest = head(index, read.group)?.lowest;
         if lowest > *read.within.end() || !rows.find(lowest.max(*read.within.start()), read.seek)? {
-            return Ok(wanted);
+            return Ok(());
         }
         let mut allows = read.allowance();
         while let Some((index, row)) = rows.here()?
@@ -126,7 +86,7 @@ impl Reader {
             wanted.push(index, &row);
             rows.cursor.advance();
         }
-        Ok(wanted)
+        Ok(())
     }
 
     /// Where the row before this one ended.

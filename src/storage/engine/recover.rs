@@ -2,16 +2,22 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use parking_lot::{Mutex, RwLock};
 
+use super::fetch::Wanted;
 use super::ledger::Ledger;
 use super::replay::replay;
-use super::schema::{Keys, POSITION, Position};
+use super::schema::{CHECKPOINTS, Head, Keys, POSITION, Position, checkpoint_prefix};
 use super::segments::{FIRST_SEGMENT, Manifest, Segments};
 use super::{Indexer, Journal, Parts, Preparer, Reader, Reclaimer, Scrubber, Shared};
-use crate::storage::disk::{Batch, Disk, Index};
+use crate::ids::GroupId;
+use crate::storage::disk::{Batch, Caching, Disk, Index};
 use crate::storage::error::{DiskError, Result};
-use crate::storage::{OpenError, RecoveredGroup, Tuning};
+use crate::storage::{OpenError, Read, RecoveredGroup, Seek, Tuning};
+
+/// Groups are loaded in lots of this size, so that their payloads share reads.
+const LOT_BYTES: usize = 8 << 20;
 
 impl Parts {
     /// Recovers, and hands over each group in order of id. After an error, those handed over must
@@ -65,7 +71,7 @@ impl Parts {
 
         let shared = || shared.clone();
         let reader = Reader { shared: shared() };
-        reader.recover(indexer.heads(), each)?;
+        hand_over(&reader, indexer.heads(), each)?;
         Ok(Self {
             journal: Journal::resume(shared(), segment, position)?,
             indexer,
@@ -103,4 +109,64 @@ fn open_index(disk: &dyn Disk, tuning: &Tuning) -> Result<Arc<dyn Index>> {
         Keys::all_from(&[]).scan(&*index, |_, _| Ok(()))?;
     }
     Ok(index)
+}
+
+/// Hands over each group with its checkpoint and the entries that follow it.
+fn hand_over(
+    reader: &Reader,
+    heads: impl Iterator<Item = (GroupId, Head)>,
+    each: &mut dyn FnMut(RecoveredGroup),
+) -> Result<()> {
+    let shared = &*reader.shared;
+    let mut checkpoints = Keys::under(&[CHECKPOINTS]).cursor(&*shared.index, Caching::Bypassed);
+    checkpoints.seek(&[CHECKPOINTS]);
+    let mut heads = heads.peekable();
+    while heads.peek().is_some() {
+        let (mut lot, mut wanted, mut bytes) = (Vec::new(), Wanted::default(), 0);
+        while bytes + wanted.payload_bytes() < LOT_BYTES
+            && let Some((group, head)) = heads.next()
+        {
+            let prefix = checkpoint_prefix(group);
+            let mut keys = Vec::new();
+            while let Some((key, value)) = checkpoints.get()?
+                && let Some(key) = key.strip_prefix(&prefix)
+            {
+                bytes += size_of::<(Bytes, Bytes)>() + key.len() + value.len();
+                keys.push((Bytes::copy_from_slice(key), Bytes::copy_from_slice(value)));
+                checkpoints.advance();
+            }
+            let unapplied = Read {
+                group,
+                within: head.applied.next()..=head.last,
+                seek: Seek::First,
+                max_bytes: usize::MAX,
+            };
+            let before = wanted.count();
+            reader.select(&unapplied, &mut wanted)?;
+            let found = RecoveredGroup {
+                group,
+                hard_state: head.hard_state,
+                applied: head.applied,
+                keys,
+                entries: Vec::with_capacity(wanted.count() - before),
+                staged_through: (head.highest > head.last).then_some(head.highest),
+            };
+            bytes += size_of::<RecoveredGroup>();
+            lot.push((found, wanted.count() - before));
+        }
+
+        let mut loaded = wanted.load(shared, Caching::Allowed)?;
+        for (mut found, count) in lot {
+            for (entry, intact) in loaded.by_ref().take(count) {
+                if !intact {
+                    let (index, group) = (entry.index, found.group);
+                    let text = format!("entry {index} of group {group} fails its checksum");
+                    return Err(DiskError::Damaged(text));
+                }
+                found.entries.push(entry);
+            }
+            each(found);
+        }
+    }
+    Ok(())
 }
