@@ -1,0 +1,49 @@
+package process
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// Usage is what a process has cost since it started.
+type Usage struct {
+	CPU               time.Duration
+	ResidentBytes     int64
+	PeakResidentBytes int64
+}
+
+// UsageOf reads the usage of a live process.
+func UsageOf(pid int) (Usage, error) {
+	// The clock that clock_getcpuclockid(3) names. It counts nanoseconds, where /proc counts ticks
+	// too coarse for an idle node.
+	var cpu unix.Timespec
+	if err := unix.ClockGettime(int32(^pid<<3|2), &cpu); err != nil {
+		return Usage{}, fmt.Errorf("reading the CPU time of process %d: %w", pid, err)
+	}
+	sizes, err := ReadSizes(fmt.Sprintf("/proc/%d/status", pid))
+	if err != nil {
+		return Usage{}, err
+	}
+	return Usage{time.Duration(cpu.Nano()), sizes["VmRSS"], sizes["VmHWM"]}, nil
+}
+
+// ReadSizes returns, in bytes, the "Name: 123 kB" lines of a file in /proc.
+func ReadSizes(path string) (map[string]int64, error) {
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	sizes := map[string]int64{}
+	for line := range strings.Lines(string(text)) {
+		name, rest, _ := strings.Cut(line, ":")
+		var kib int64
+		if _, err := fmt.Sscanf(rest, "%d kB", &kib); err == nil {
+			sizes[name] = kib << 10
+		}
+	}
+	return sizes, nil
+}

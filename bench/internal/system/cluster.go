@@ -1,0 +1,195 @@
+package system
+
+import (
+	"context"
+	"fmt"
+	"log"
+	"os"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"plait/bench/internal/await"
+	"plait/bench/internal/network"
+	"plait/bench/internal/process"
+)
+
+// patience is how long a cluster may take to start, recover, or make or delete topics.
+const patience = 3 * time.Minute
+
+// Cluster is three running nodes of one system.
+type Cluster struct {
+	System System
+	Nodes  []*Node
+	// Dir holds the data of all three.
+	Dir string
+
+	topicsMade int
+}
+
+// Needs lists what a cluster is started with beyond its defaults.
+type Needs struct {
+	// Namespaces puts each node on a host that can be cut off.
+	Namespaces bool
+	// Drills lets Plait's nodes take faults over HTTP.
+	Drills bool
+}
+
+// Start founds a cluster, and waits until it is healthy. The caller must close it.
+func (s System) Start(ctx context.Context, needs Needs) (*Cluster, error) {
+	dir, err := os.MkdirTemp(s.places.DataDir, s.Name+"-")
+	if err != nil {
+		return nil, err
+	}
+	c := &Cluster{System: s, Dir: dir}
+	if err := c.found(ctx, needs); err != nil {
+		c.Close()
+		return nil, fmt.Errorf("starting %s: %w", s.Label, err)
+	}
+	return c, nil
+}
+
+func (c *Cluster) found(ctx context.Context, needs Needs) error {
+	for range Size {
+		if err := c.addNode(ctx, needs); err != nil {
+			return err
+		}
+	}
+	var group errgroup.Group
+	for _, node := range c.Nodes {
+		group.Go(func() (err error) {
+			if node.command, err = c.System.driver.configure(ctx, node, c.Nodes); err != nil {
+				return err
+			}
+			return node.Start()
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	return c.AwaitHealthy(ctx)
+}
+
+func (c *Cluster) addNode(ctx context.Context, needs Needs) (err error) {
+	node := &Node{ID: len(c.Nodes) + 1, Host: network.Loopback(), needs: needs}
+	if needs.Namespaces {
+		if node.Host, err = network.NewHost(ctx); err != nil {
+			return err
+		}
+	}
+	c.Nodes = append(c.Nodes, node)
+	for _, address := range []*string{&node.Address, &node.httpAddress, &node.peerAddress} {
+		if *address, err = node.Host.FreeAddress(); err != nil {
+			return err
+		}
+	}
+	name := fmt.Sprintf("node%d", node.ID)
+	node.dir = filepath.Join(c.Dir, name)
+	node.logPath = filepath.Join(c.System.places.LogDir, filepath.Base(c.Dir)+"-"+name+".log")
+	return os.Mkdir(node.dir, 0o755)
+}
+
+// Close kills the nodes and deletes their data.
+func (c *Cluster) Close() {
+	for _, node := range c.Nodes {
+		if node.Process != nil {
+			node.Kill()
+		}
+		node.Host.Close()
+	}
+	if err := os.RemoveAll(c.Dir); err != nil {
+		log.Print(err)
+	}
+}
+
+// Addresses returns where clients connect.
+func (c *Cluster) Addresses() []string {
+	addresses := make([]string, len(c.Nodes))
+	for i, node := range c.Nodes {
+		addresses[i] = node.Address
+	}
+	return addresses
+}
+
+// Usage returns what each node has cost since it last started.
+func (c *Cluster) Usage() ([]process.Usage, error) {
+	if err := c.allRunning(); err != nil {
+		return nil, err
+	}
+	usages := make([]process.Usage, len(c.Nodes))
+	for i, node := range c.Nodes {
+		var err error
+		if usages[i], err = node.Usage(); err != nil {
+			return nil, err
+		}
+	}
+	return usages, nil
+}
+
+// AwaitReady waits until the node serves clients.
+func (c *Cluster) AwaitReady(ctx context.Context, node *Node) error {
+	return c.await(ctx, func(ctx context.Context) error { return c.System.driver.ready(ctx, node) })
+}
+
+// AwaitHealthy waits until every node says that it is up and in step.
+func (c *Cluster) AwaitHealthy(ctx context.Context) error {
+	return c.await(ctx, func(ctx context.Context) error {
+		for _, node := range c.Nodes {
+			if err := c.System.driver.healthy(ctx, node); err != nil {
+				return fmt.Errorf("node %d is not healthy: %w", node.ID, err)
+			}
+		}
+		return nil
+	})
+}
+
+// Controller returns the node that leads the cluster's metadata.
+func (c *Cluster) Controller(ctx context.Context) (*Node, error) {
+	var controller *Node
+	err := c.awaitAny(ctx, func(ctx context.Context, node *Node) error {
+		id, err := c.System.driver.controller(ctx, node)
+		if err != nil {
+			return err
+		}
+		if id < 1 || id > Size {
+			return fmt.Errorf("node %d names no controller", node.ID)
+		}
+		controller = c.Nodes[id-1]
+		return nil
+	})
+	return controller, err
+}
+
+// Writer returns a writer through node, which abandons a write after timeout.
+func (c *Cluster) Writer(node *Node, timeout time.Duration, onAck OnAck) Writer {
+	return c.System.driver.writer(node, timeout, onAck)
+}
+
+// await repeats check until it succeeds, unless a node exits meanwhile.
+func (c *Cluster) await(ctx context.Context, check func(context.Context) error) error {
+	return await.Until(ctx, patience, func(ctx context.Context) error {
+		if err := c.allRunning(); err != nil {
+			return fmt.Errorf("%w: %w", await.ErrHopeless, err)
+		}
+		return check(ctx)
+	})
+}
+
+// awaitAny tries the nodes in turn until one succeeds.
+func (c *Cluster) awaitAny(ctx context.Context, try func(context.Context, *Node) error) error {
+	turn := -1
+	return c.await(ctx, func(ctx context.Context) error {
+		turn++
+		return try(ctx, c.Nodes[turn%Size])
+	})
+}
+
+func (c *Cluster) allRunning() error {
+	for _, node := range c.Nodes {
+		if !node.Running() {
+			return fmt.Errorf("node %d stopped (%s); its log is %s", node.ID, node.Status(), node.logPath)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,87 @@
+package system
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/base64"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"plait/bench/internal/peers"
+	"plait/bench/internal/process"
+	"plait/bench/internal/wire"
+)
+
+// kafkaJVM is how Kafka's own kafka-server-start.sh runs a broker.
+var kafkaJVM = []string{
+	"java", "-Xmx1G", "-Xms1G", "-server", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=20",
+	"-XX:InitiatingHeapOccupancyPercent=35", "-XX:+ExplicitGCInvokesConcurrent", "-XX:MaxInlineLevel=15",
+	"-Djava.awt.headless=true",
+}
+
+// kafkaSettings holds only what a node needs to find the others.
+const kafkaSettings = `process.roles=broker,controller
+node.id=%d
+log.dirs=%s
+listeners=PLAINTEXT://%s,CONTROLLER://%s
+controller.listener.names=CONTROLLER
+controller.quorum.voters=%s
+`
+
+type kafka struct {
+	kafkaProtocol
+	classPath string
+	clusterID string
+}
+
+func findKafka(ctx context.Context, cache peers.Cache, label string, topicConfig map[string]string) (System, error) {
+	version, err := cache.KafkaVersion()
+	if err != nil {
+		return System{}, err
+	}
+	classPath, err := cache.KafkaClassPath(ctx)
+	driver := kafka{kafkaProtocol{topicConfig}, classPath, base64.RawURLEncoding.EncodeToString([]byte(rand.Text()[:16]))}
+	return System{Label: label, Version: "Kafka " + version, JVM: true, driver: driver}, err
+}
+
+func (k kafka) configure(ctx context.Context, node *Node, all []*Node) ([]string, error) {
+	voters := join(all, func(n *Node) string { return fmt.Sprintf("%d@%s", n.ID, n.peerAddress) })
+	settings := fmt.Appendf(nil, kafkaSettings, node.ID, filepath.Join(node.dir, "data"), node.Address, node.peerAddress, voters)
+	path := filepath.Join(node.dir, "server.properties")
+	if err := os.WriteFile(path, settings, 0o644); err != nil {
+		return nil, err
+	}
+	_, err := process.Run(ctx, "java", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-cp", k.classPath,
+		"kafka.tools.StorageTool", "format", "--cluster-id", k.clusterID, "--config", path)
+	return slices.Concat(kafkaJVM, []string{"-Dlog4j2.level=WARN", "-cp", k.classPath, "kafka.Kafka", path}), err
+}
+
+// ready relies on a broker answering nobody until it has recovered and joined.
+func (kafka) ready(ctx context.Context, node *Node) error {
+	_, err := wire.QuorumLeader(ctx, node.Address)
+	return err
+}
+
+func (kafka) healthy(ctx context.Context, node *Node) error {
+	metadata, err := wire.Metadata(ctx, node.Address)
+	if err != nil {
+		return err
+	}
+	if len(metadata.Brokers) < Size {
+		return fmt.Errorf("it knows %d brokers", len(metadata.Brokers))
+	}
+	for _, topic := range metadata.Topics {
+		for _, partition := range topic.Partitions {
+			if len(partition.ISR) < len(partition.Replicas) {
+				return fmt.Errorf("partition %d of %s has a replica out of step", partition.Partition, *topic.Topic)
+			}
+		}
+	}
+	return nil
+}
+
+func (kafka) controller(ctx context.Context, node *Node) (int, error) {
+	return wire.QuorumLeader(ctx, node.Address)
+}

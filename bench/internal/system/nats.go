@@ -1,0 +1,141 @@
+package system
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strconv"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"plait/bench/internal/peers"
+)
+
+// natsSettings names a server by its node's id.
+const natsSettings = `server_name: "%d"
+listen: %q
+http: %q
+jetstream { store_dir: %q }
+cluster { name: bench, listen: %q, routes: [%s] }
+`
+
+const natsRequestTimeout = 5 * time.Second
+
+// natsJetStream stands a stream, with three replicas on disk, in for each partition.
+type natsJetStream struct {
+	binary string
+}
+
+func findNATS(ctx context.Context, cache peers.Cache) (System, error) {
+	binary, err := cache.NATSServer(ctx)
+	return System{Label: "NATS JetStream", Version: "nats-server " + peers.NATSVersion, driver: natsJetStream{binary}}, err
+}
+
+// streamOf returns the name of a partition's stream, which is also its one subject.
+func streamOf(topic string, index int) string { return fmt.Sprintf("%s_%d", topic, index) }
+
+func (n natsJetStream) configure(_ context.Context, node *Node, all []*Node) ([]string, error) {
+	routes := join(all, func(n *Node) string { return strconv.Quote("nats://" + n.peerAddress) })
+	settings := fmt.Appendf(nil, natsSettings, node.ID, node.Address, node.httpAddress, node.dir, node.peerAddress, routes)
+	path := filepath.Join(node.dir, "nats.conf")
+	return []string{n.binary, "--config", path}, os.WriteFile(path, settings, 0o644)
+}
+
+func (natsJetStream) ready(ctx context.Context, node *Node) error {
+	_, err := node.call(ctx, http.MethodGet, "/healthz", nil)
+	return err
+}
+
+func (n natsJetStream) healthy(ctx context.Context, node *Node) error {
+	if err := n.ready(ctx, node); err != nil {
+		return err
+	}
+	_, err := n.controller(ctx, node)
+	return err
+}
+
+func (natsJetStream) controller(ctx context.Context, node *Node) (int, error) {
+	body, err := node.call(ctx, http.MethodGet, "/jsz", nil)
+	if err != nil {
+		return 0, err
+	}
+	var state struct {
+		Meta jetstream.ClusterInfo `json:"meta_cluster"`
+	}
+	if err := json.Unmarshal(body, &state); err != nil {
+		return 0, err
+	}
+	return natsLeader(&state.Meta)
+}
+
+func (natsJetStream) createTopic(ctx context.Context, node *Node, topic Topic) error {
+	return eachStream(ctx, node, []Topic{topic}, func(ctx context.Context, js jetstream.JetStream, name string, _ Partition) error {
+		_, err := js.CreateStream(ctx, jetstream.StreamConfig{Name: name, Replicas: Size, Storage: jetstream.FileStorage})
+		return err
+	})
+}
+
+func (natsJetStream) deleteTopic(ctx context.Context, node *Node, topic Topic) error {
+	return eachStream(ctx, node, []Topic{topic}, func(ctx context.Context, js jetstream.JetStream, name string, _ Partition) error {
+		if err := js.DeleteStream(ctx, name); !errors.Is(err, jetstream.ErrStreamNotFound) {
+			return err
+		}
+		return nil
+	})
+}
+
+func (natsJetStream) leaders(ctx context.Context, node *Node, topics []Topic) (map[Partition]Leader, error) {
+	leaders := map[Partition]Leader{}
+	return leaders, eachStream(ctx, node, topics, func(ctx context.Context, js jetstream.JetStream, name string, partition Partition) error {
+		stream, err := js.Stream(ctx, name)
+		if err != nil {
+			return err
+		}
+		id, err := natsLeader(stream.CachedInfo().Cluster)
+		leaders[partition] = Leader{Node: id}
+		return err
+	})
+}
+
+// natsLeader returns a Raft group's leader, provided that it hears from all of its followers.
+func natsLeader(group *jetstream.ClusterInfo) (int, error) {
+	if group == nil || group.Leader == "" {
+		return 0, errors.New("there is no leader")
+	}
+	for _, follower := range group.Replicas {
+		if follower.Offline {
+			return 0, fmt.Errorf("node %s is offline", follower.Name)
+		}
+	}
+	return strconv.Atoi(group.Leader)
+}
+
+func eachStream(ctx context.Context, node *Node, topics []Topic, do func(context.Context, jetstream.JetStream, string, Partition) error) error {
+	conn, err := nats.Connect(node.Address, nats.NoReconnect())
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	js, err := jetstream.New(conn)
+	if err != nil {
+		return err
+	}
+	for _, topic := range topics {
+		for index := range topic.Partitions {
+			name := streamOf(topic.Name, index)
+			ctx, cancel := context.WithTimeout(ctx, natsRequestTimeout)
+			err := do(ctx, js, name, Partition{Topic: topic.Name, Index: int32(index)})
+			cancel()
+			if err != nil {
+				return fmt.Errorf("stream %s: %w", name, err)
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,71 @@
+package system
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"plait/bench/internal/wire"
+)
+
+// kafkaProtocol is the part of a driver that Plait and Kafka share.
+type kafkaProtocol struct {
+	topicConfig map[string]string
+}
+
+func (k kafkaProtocol) createTopic(ctx context.Context, node *Node, topic Topic) error {
+	return wire.CreateTopic(ctx, node.Address, topic.Name, topic.Partitions, Size, k.topicConfig)
+}
+
+func (kafkaProtocol) deleteTopic(ctx context.Context, node *Node, topic Topic) error {
+	return wire.DeleteTopic(ctx, node.Address, topic.Name)
+}
+
+func (kafkaProtocol) leaders(ctx context.Context, node *Node, topics []Topic) (map[Partition]Leader, error) {
+	var names []string
+	var wanted int
+	for _, topic := range topics {
+		names = append(names, topic.Name)
+		wanted += topic.Partitions
+	}
+	metadata, err := wire.Metadata(ctx, node.Address, names...)
+	if err != nil {
+		return nil, err
+	}
+	leaders := make(map[Partition]Leader, wanted)
+	for _, topic := range metadata.Topics {
+		if err := kerr.ErrorForCode(topic.ErrorCode); err != nil {
+			return nil, fmt.Errorf("node %d on %s: %w", node.ID, *topic.Topic, err)
+		}
+		for _, p := range topic.Partitions {
+			if p.Leader >= 0 {
+				leaders[Partition{Topic: *topic.Topic, Index: p.Partition}] = Leader{int(p.Leader), p.LeaderEpoch}
+			}
+		}
+	}
+	if len(leaders) < wanted {
+		return nil, fmt.Errorf("node %d names leaders for %d of %d partitions", node.ID, len(leaders), wanted)
+	}
+	return leaders, nil
+}
+
+func (kafkaProtocol) writer(node *Node, timeout time.Duration, onAck OnAck) Writer {
+	return &produceWriter{wire.Conn{Address: node.Address}, timeout, onAck}
+}
+
+// produceWriter waits for each reply. Replies come in order, so a second request would gain nothing.
+type produceWriter struct {
+	wire.Conn
+	timeout time.Duration
+	onAck   OnAck
+}
+
+func (w *produceWriter) Write(ctx context.Context, partitions []Partition, value []byte) {
+	sent := time.Now()
+	acknowledged, _ := w.Produce(ctx, partitions, value, w.timeout) // A failure is no acknowledgement.
+	for _, partition := range acknowledged {
+		w.onAck(partition, sent)
+	}
+}
