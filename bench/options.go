@@ -1,0 +1,177 @@
+package main
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"plait/bench/internal/load"
+	"plait/bench/internal/suite/clients"
+	"plait/bench/internal/suite/failover"
+	"plait/bench/internal/suite/idle"
+	"plait/bench/internal/suite/steady"
+	"plait/bench/internal/suite/throughput"
+	"plait/bench/internal/system"
+)
+
+// The sizes that the checker can tell apart, and that fit in a batch at Kafka's defaults.
+const minRecordBytes, maxRecordBytes = 8, 900 << 10
+
+type options struct {
+	suites, systems []string
+	plaitBinary     string
+	dataDir         string
+	resultsDir      string
+	cacheDir        string
+	printClassPath  bool
+
+	throughput throughput.Options
+	failover   failover.Options
+	clients    clients.Options
+	idle       idle.Options
+	steady     steady.Options
+}
+
+// flagSet adds the kinds of flag that the standard one lacks, and the checks that go with them.
+type flagSet struct {
+	*flag.FlagSet
+	checks []func() error
+}
+
+func (f *flagSet) choice(target *[]string, name string, known, usual []string, usage string) {
+	*target = usual
+	f.Var(choice{target, known}, name, fmt.Sprintf("%s: a `list` from %s, or all", usage, strings.Join(known, ", ")))
+}
+
+func (f *flagSet) size(target *int64, name string, usual int64, usage string) {
+	*target = usual
+	f.Var((*size)(target), name, usage)
+}
+
+func (f *flagSet) count(target *int, name string, usual int, usage string) {
+	f.IntVar(target, name, usual, usage)
+	f.require(func() bool { return *target > 0 }, "-"+name+" must be at least 1")
+}
+
+func (f *flagSet) span(target *time.Duration, name string, usual time.Duration, usage string) {
+	f.DurationVar(target, name, usual, usage)
+	f.require(func() bool { return *target >= time.Millisecond }, "-"+name+" must be at least 1ms")
+}
+
+func (f *flagSet) require(holds func() bool, complaint string) {
+	f.checks = append(f.checks, func() error {
+		if !holds() {
+			return errors.New(complaint)
+		}
+		return nil
+	})
+}
+
+func parseOptions(args []string) (options, error) {
+	cache, err := os.UserCacheDir()
+	if err != nil {
+		return options{}, err
+	}
+	o := options{cacheDir: filepath.Join(cache, "plait")}
+	f := &flagSet{FlagSet: flag.NewFlagSet("bench/run", flag.ContinueOnError)}
+	f.SetOutput(io.Discard)
+	o.defineGeneral(f)
+	finishLoad := o.defineLoad(f)
+	finishFaults := o.defineFaults(f)
+
+	if err := f.Parse(args); err != nil {
+		if errors.Is(err, flag.ErrHelp) {
+			f.SetOutput(os.Stdout)
+			f.PrintDefaults()
+		}
+		return o, err
+	}
+	if f.NArg() > 0 {
+		return o, fmt.Errorf("%q is not a flag", f.Arg(0))
+	}
+	for _, check := range f.checks {
+		err = errors.Join(err, check())
+	}
+	finishLoad()
+	finishFaults()
+	// Nodes run in their own folders.
+	for _, path := range []*string{&o.plaitBinary, &o.dataDir, &o.resultsDir} {
+		absolute, pathErr := filepath.Abs(*path)
+		*path, err = absolute, errors.Join(err, pathErr)
+	}
+	return o, err
+}
+
+func (o *options) defineGeneral(f *flagSet) {
+	var names []string
+	for _, s := range suites {
+		names = append(names, s.name)
+	}
+	// The script names the checkout, so that paths in flags stay relative to the caller's folder.
+	checkout := os.Getenv("BENCH_CHECKOUT")
+	f.choice(&o.suites, "suites", names, []string{"throughput", "failover", "clients"}, "what to measure")
+	f.choice(&o.systems, "systems", system.Names, nil, "whom to measure, in place of each suite's usual systems")
+	f.StringVar(&o.plaitBinary, "plait", filepath.Join(checkout, "target/release/plait"), "the `path` of Plait's binary")
+	f.StringVar(&o.dataDir, "dir", o.cacheDir, "a `folder` on the disk to measure")
+	f.StringVar(&o.resultsDir, "out", filepath.Join(checkout, "bench/results"), "the `folder` for results")
+	f.BoolVar(&o.printClassPath, "kafka-classpath", false, "print the class path of Kafka and its tools, and exit")
+	f.require(func() bool { return len(o.chosenSuites()) > 0 }, "none of those suites can run those systems")
+
+	f.count(&o.idle.Partitions, "idle-partitions", 30_000, "idle: how many partitions")
+	f.span(&o.idle.Time, "idle-time", 10*time.Second, "idle: how long CPU is watched")
+}
+
+func (o *options) defineLoad(f *flagSet) (finish func()) {
+	var shape load.Shape
+	var recordBytes int64
+	t := &o.throughput
+	f.count(&shape.Partitions, "partitions", 16, "throughput, steady: how many partitions")
+	f.size(&recordBytes, "record", 1<<10, "throughput, steady: the `size` of a record")
+	f.require(func() bool { return recordBytes >= minRecordBytes && recordBytes <= maxRecordBytes },
+		fmt.Sprintf("-record must be from %dB to %dKiB", minRecordBytes, maxRecordBytes>>10))
+	f.size(&shape.InFlightBytes, "in-flight", 32<<20, "throughput, steady: the `size` of all unacknowledged records")
+	f.size(&t.MaxBytes, "bytes", 2<<30, "throughput: the `size` at which a run stops; steady: at which it changes topic")
+	f.span(&t.MaxTime, "time", 15*time.Second, "throughput: when a run at full speed stops")
+	t.Rates = []int64{10_000}
+	f.Var((*rates)(&t.Rates), "rates", "throughput: a `list` of records a second at which to measure latency, or none")
+	f.span(&t.LatencyTime, "latency-time", 10*time.Second, "throughput: how long each fixed rate runs")
+	f.DurationVar(&t.Warm, "warm", 2*time.Second, "throughput: how long Plait is warmed up")
+	f.DurationVar(&t.WarmJVM, "warm-jvm", 30*time.Second, "throughput: how long Kafka is warmed up")
+	f.DurationVar(&t.DiskTime, "disk-time", 4*time.Second, "throughput: how long the disk's limit is measured; 0 skips it")
+	f.count(&t.Rounds, "rounds", 1, "throughput: how many times each system is measured, in turn")
+	f.span(&o.steady.Time, "steady-time", 10*time.Minute, "steady: how long the load lasts")
+	return func() {
+		shape.RecordBytes = int(recordBytes)
+		t.Shape, o.steady.Shape, o.steady.TopicBytes = shape, shape, t.MaxBytes
+	}
+}
+
+func (o *options) defineFaults(f *flagSet) (finish func()) {
+	var names []string
+	for _, fault := range failover.Faults {
+		names = append(names, fault.Name)
+	}
+	v, c := &o.failover, &o.clients
+	f.choice(&c.Faults, "faults", names, names, "failover, clients: what to do to the leader")
+	f.count(&v.Trials, "trials", 30, "failover: trials of each fault on Plait")
+	f.count(&v.PeerTrials, "peer-trials", 2, "failover, clients: trials of each fault on the other systems")
+	f.count(&v.Clusters, "clusters", 4, "failover: how many Plait clusters take turns")
+	f.count(&v.ManyPartitions, "many-partitions", 10_000, "failover: partitions in kill-many")
+	f.size(&v.LoadBytes, "load", 10<<20, "failover: the `size` offered each second in a trial under load")
+	f.span(&v.DrillTime, "drill-time", 3*time.Second, "failover: how long a hung disk or a stuck arbiter lasts")
+	f.span(&v.GiveUp, "give-up", 45*time.Second, "failover, clients: how long to wait for writes to resume")
+	f.choice(&c.Clients, "clients", clients.Names, clients.Names, "clients: which to run")
+	f.count(&c.Trials, "client-trials", 5, "clients: trials of each fault on Plait")
+	return func() {
+		c.PeerTrials, c.GiveUp = v.PeerTrials, v.GiveUp
+		v.Faults = slices.DeleteFunc(slices.Clone(failover.Faults), func(fault failover.Fault) bool {
+			return !slices.Contains(c.Faults, fault.Name)
+		})
+	}
+}

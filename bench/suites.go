@@ -1,0 +1,73 @@
+package main
+
+import (
+	"context"
+	"slices"
+
+	"plait/bench/internal/report"
+	"plait/bench/internal/suite/clients"
+	"plait/bench/internal/suite/failover"
+	"plait/bench/internal/suite/idle"
+	"plait/bench/internal/suite/steady"
+	"plait/bench/internal/suite/throughput"
+	"plait/bench/internal/system"
+)
+
+// suite is one page of results.
+type suite struct {
+	name string
+	// usual are the systems that it runs unless told otherwise, and able all that it can run.
+	usual, able []string
+	run         func(context.Context, []system.System, system.Places, options) report.Page
+}
+
+var kafkaProtocol = []string{system.Plait, system.Kafka, system.KafkaFlush}
+
+var suites = []suite{
+	{"throughput", kafkaProtocol, kafkaProtocol,
+		func(ctx context.Context, systems []system.System, places system.Places, o options) report.Page {
+			return throughput.Run(ctx, systems, places.DataDir, o.throughput)
+		}},
+	{"failover", []string{system.Plait, system.Kafka, system.NATS}, system.Names,
+		func(ctx context.Context, systems []system.System, _ system.Places, o options) report.Page {
+			return failover.Run(ctx, systems, o.failover)
+		}},
+	{"clients", []string{system.Plait, system.Kafka}, kafkaProtocol,
+		func(ctx context.Context, systems []system.System, places system.Places, o options) report.Page {
+			return clients.Run(ctx, systems, places.DataDir, places.Peers, o.clients)
+		}},
+	{"idle", []string{system.Plait}, system.Names,
+		func(ctx context.Context, systems []system.System, _ system.Places, o options) report.Page {
+			return idle.Run(ctx, systems, o.idle)
+		}},
+	{"steady", []string{system.Plait}, kafkaProtocol,
+		func(ctx context.Context, systems []system.System, _ system.Places, o options) report.Page {
+			return steady.Run(ctx, systems, o.steady)
+		}},
+}
+
+// chosenSuites leaves out a suite that can run none of the chosen systems.
+func (o options) chosenSuites() []suite {
+	return slices.DeleteFunc(slices.Clone(suites), func(s suite) bool {
+		return !slices.Contains(o.suites, s.name) || len(s.systemNames(o)) == 0
+	})
+}
+
+func (s suite) systemNames(o options) []string {
+	if len(o.systems) == 0 {
+		return s.usual
+	}
+	return slices.DeleteFunc(slices.Clone(o.systems), func(name string) bool { return !slices.Contains(s.able, name) })
+}
+
+func (s suite) find(ctx context.Context, o options, places system.Places) ([]system.System, error) {
+	var systems []system.System
+	for _, name := range s.systemNames(o) {
+		found, err := system.Find(ctx, name, places)
+		if err != nil {
+			return nil, err
+		}
+		systems = append(systems, found)
+	}
+	return systems, nil
+}
