@@ -144,11 +144,11 @@ impl Broker {
 }
 
 fn check_size(topic: &Topic, batch: &Batch) -> Result<(), Error> {
-    let size = batch.bytes().len();
-    match topic.max_batch_bytes() {
-        Some(limit) if size > limit => Err(Error::TooLarge(format!(
+    let (size, limit) = (batch.bytes().len(), topic.settings.max_batch_bytes);
+    if size > limit {
+        return Err(Error::TooLarge(format!(
             "the batch has {size} bytes, and the topic's max.message.bytes is {limit}"
-        ))),
-        _ => Ok(()),
+        )));
     }
+    Ok(())
 }

@@ -110,7 +110,8 @@ impl Broker {
             tracing::info!(topic = name, partitions, "created a topic");
             self.await_topic_everywhere(id, true).await;
         }
-        Ok(Arc::new(topic))
+        let resolved = self.hosted.state().topic(id).cloned();
+        Ok(resolved.unwrap_or_else(|| Arc::new(topic)))
     }
 
     pub async fn delete_topic(

@@ -8,6 +8,7 @@ use minicbor::{Decode, Encode};
 
 use super::member::Member;
 use super::placement::place;
+use super::settings::{Alteration, Given, Scope, check_together};
 use super::state::{ClusterState, Command, Part};
 use super::topic::{NewTopic, Topic};
 use crate::ids::{NodeId, ProducerId, Serial, TopicId};
@@ -17,6 +18,7 @@ use crate::storage::{Entry, KeyChange};
 const COUNTERS: u8 = 0;
 const NODE: u8 = 1;
 const TOPIC: u8 = 2;
+const DEFAULTS: u8 = 10;
 
 /// Each may be repeated, after an unknown outcome, to the same effect.
 #[derive(Clone, Debug, Encode, Decode)]
@@ -33,6 +35,12 @@ pub enum Request {
     DeleteTopic(#[n(0)] TopicId),
     #[n(4)]
     ReserveProducerIds(#[n(0)] i64),
+    /// Grants the topic as altered, or `Done` if there is no such topic.
+    #[n(10)]
+    AlterTopic(#[n(0)] TopicId, #[n(1)] Alteration),
+    /// Alters the cluster-wide defaults of topic settings.
+    #[n(11)]
+    AlterDefaults(#[n(0)] Alteration),
 }
 
 /// What the leader's node knows and the state does not.
@@ -53,6 +61,8 @@ pub enum Granted {
     /// The first of the ids.
     #[n(3)]
     ProducerIds(#[n(0)] ProducerId),
+    #[n(10)]
+    Defaults(#[n(0)] Given),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -86,6 +96,10 @@ impl Controller {
         let state = &self.applied;
         let (key, value) = match part {
             Part::Counters => (vec![COUNTERS], Some(to_cbor(&state.counters))),
+            Part::Defaults => (
+                vec![DEFAULTS],
+                (!state.defaults().is_empty()).then(|| to_cbor(state.defaults())),
+            ),
             Part::Node(id) => (
                 [&[NODE][..], &id.0.to_be_bytes()].concat(),
                 state.nodes.get(&id).map(to_cbor),
@@ -112,6 +126,7 @@ impl Machine for Controller {
         for (key, value) in keys {
             match key.first() {
                 Some(&COUNTERS) => state.counters = minicbor::decode(value).map_err(unreadable)?,
+                Some(&DEFAULTS) => state.set_defaults(minicbor::decode(value).map_err(unreadable)?),
                 Some(&NODE) => {
                     let node: super::Node = minicbor::decode(value).map_err(unreadable)?;
                     state.nodes.insert(node.member.node, node);
@@ -129,7 +144,10 @@ impl Machine for Controller {
     fn dump(&self) -> Vec<(Bytes, Bytes)> {
         let nodes = self.applied.nodes.keys().map(|&id| Part::Node(id));
         let topics = self.applied.topics().map(|topic| Part::Topic(topic.id));
-        let parts = std::iter::once(Part::Counters).chain(nodes).chain(topics);
+        let parts = [Part::Counters, Part::Defaults]
+            .into_iter()
+            .chain(nodes)
+            .chain(topics);
         let stored = parts.map(|part| self.stored(part));
         stored
             .filter_map(|(key, value)| Some((key, value?)))
@@ -192,6 +210,22 @@ impl Machine for Controller {
                 order(state, Command::DeleteTopic(id));
                 Ok(Granted::Done)
             }
+            Request::AlterTopic(id, alteration) => {
+                if let Some(topic) = state.topic(id) {
+                    let config = topic_config(state, &topic.config, &alteration, topic.replicas)?;
+                    if !alteration.validate_only {
+                        order(state, Command::ConfigureTopic(id, config));
+                    }
+                }
+                Ok(granted_topic(state, id))
+            }
+            Request::AlterDefaults(alteration) => {
+                let defaults = altered_defaults(state, &alteration).map_err(Denial::Config)?;
+                if !alteration.validate_only {
+                    order(state, Command::ConfigureDefaults(defaults));
+                }
+                Ok(Granted::Defaults(state.defaults().clone()))
+            }
             Request::ReserveProducerIds(count) => {
                 let first = ProducerId(state.counters.producer.0 + 1);
                 order(state, Command::ReserveProducerIds(count));
@@ -224,12 +258,38 @@ fn creation(
     if state.topic_named(&topic.name).is_some() {
         return Err(Denial::Exists(topic.name.clone()));
     }
+    let nodes = place(state, topic, circumstances)?;
+    let replicas = nodes.first().map_or(0, Vec::len) as u16;
+    let asked = Alteration::setting(topic.config.iter().cloned());
     Ok(Command::CreateTopic {
         id,
         name: topic.name.clone(),
-        config: topic.checked_config()?,
-        nodes: place(state, topic, circumstances)?,
+        config: topic_config(state, &Given::new(), &asked, replicas)?,
+        nodes,
     })
+}
+
+fn topic_config(
+    state: &ClusterState,
+    given: &Given,
+    alteration: &Alteration,
+    replicas: u16,
+) -> Result<Given, Denial> {
+    let config = alteration.of(given, Scope::Topic(state.defaults()));
+    let config = config.map_err(Denial::Config)?;
+    check_together(&config, state.defaults(), replicas).map_err(Denial::Config)?;
+    Ok(config)
+}
+
+fn altered_defaults(state: &ClusterState, alteration: &Alteration) -> Result<Given, String> {
+    let defaults = alteration.of(state.defaults(), Scope::Cluster)?;
+    let most_replicas = u16::try_from(state.nodes.len()).unwrap_or(u16::MAX);
+    check_together(&Given::new(), &defaults, most_replicas)?;
+    for topic in state.topics() {
+        check_together(&topic.config, &defaults, topic.replicas)
+            .map_err(|why| format!("for topic {:?}, {why}", topic.name))?;
+    }
+    Ok(defaults)
 }
 
 #[cfg(test)]

@@ -5,6 +5,7 @@ mod controller;
 pub mod founding;
 mod member;
 mod placement;
+pub mod settings;
 mod state;
 mod topic;
 

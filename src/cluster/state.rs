@@ -6,6 +6,7 @@ use std::sync::Arc;
 use minicbor::{Decode, Encode};
 
 use super::member::Member;
+use super::settings::{Given, TopicSettings};
 use super::topic::{Placement, Topic};
 use crate::ids::{GroupId, NodeId, ProducerId, ReplicaId, Serial, TopicId};
 use crate::replica::Desired;
@@ -58,7 +59,7 @@ pub(super) enum Command {
         #[n(1)]
         name: String,
         #[n(2)]
-        config: BTreeMap<String, String>,
+        config: Given,
         /// The nodes of each partition, the preferred leader first.
         #[n(3)]
         nodes: Vec<Vec<NodeId>>,
@@ -67,6 +68,10 @@ pub(super) enum Command {
     DeleteTopic(#[n(0)] TopicId),
     #[n(3)]
     ReserveProducerIds(#[n(0)] i64),
+    #[n(10)]
+    ConfigureTopic(#[n(0)] TopicId, #[n(1)] Given),
+    #[n(11)]
+    ConfigureDefaults(#[n(0)] Given),
 }
 
 /// A part of the state that is stored under one key.
@@ -75,12 +80,14 @@ pub(super) enum Part {
     Counters,
     Node(NodeId),
     Topic(TopicId),
+    Defaults,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ClusterState {
     pub counters: Counters,
     pub nodes: BTreeMap<NodeId, Node>,
+    defaults: Given,
     by_id: BTreeMap<TopicId, Arc<Topic>>,
     by_name: BTreeMap<Arc<str>, Arc<Topic>>,
 }
@@ -136,7 +143,20 @@ impl ClusterState {
         }
     }
 
-    pub(super) fn insert_topic(&mut self, topic: Topic) {
+    /// The cluster-wide defaults of topic settings.
+    pub fn defaults(&self) -> &Given {
+        &self.defaults
+    }
+
+    pub(super) fn set_defaults(&mut self, defaults: Given) {
+        self.defaults = defaults;
+        for topic in Vec::from_iter(self.topics().cloned()) {
+            self.insert_topic(Arc::unwrap_or_clone(topic));
+        }
+    }
+
+    pub(super) fn insert_topic(&mut self, mut topic: Topic) {
+        topic.settings = TopicSettings::resolve(&topic.config, &self.defaults);
         let topic = Arc::new(topic);
         self.by_name
             .insert(topic.name.as_str().into(), topic.clone());
@@ -168,6 +188,7 @@ impl ClusterState {
                     replicas,
                     config,
                     partitions,
+                    settings: TopicSettings::default(),
                 });
                 changed.push(Part::Topic(id));
             }
@@ -176,6 +197,17 @@ impl ClusterState {
                     self.by_name.remove(topic.name.as_str());
                 }
                 changed.push(Part::Topic(id));
+            }
+            Command::ConfigureTopic(id, config) => {
+                if let Some(topic) = self.topic(id) {
+                    let topic = (**topic).clone();
+                    self.insert_topic(Topic { config, ..topic });
+                    changed.push(Part::Topic(id));
+                }
+            }
+            Command::ConfigureDefaults(defaults) => {
+                self.set_defaults(defaults);
+                changed.push(Part::Defaults);
             }
             Command::ReserveProducerIds(count) => self.counters.producer.0 += count,
         }

@@ -1,15 +1,13 @@
 //! A topic: its name, its settings, and where its partitions live.
 
-use std::collections::BTreeMap;
-
 use minicbor::{Decode, Encode};
 
 use super::controller::Denial;
+use super::settings::{Given, TopicSettings};
 use crate::ids::{GroupId, NodeId, PartitionIndex, ReplicaId, TopicId};
 use crate::replica::Desired;
 
 const LONGEST_NAME: usize = 249;
-const MAX_MESSAGE_BYTES: &str = "max.message.bytes";
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub struct Topic {
@@ -21,9 +19,12 @@ pub struct Topic {
     pub replicas: u16,
     /// The settings that were given, under Kafka's names.
     #[n(3)]
-    pub config: BTreeMap<String, String>,
+    pub config: Given,
     #[n(4)]
     pub partitions: Vec<Placement>,
+    /// The settings in force. They are resolved as the topic enters the cluster's state.
+    #[cbor(skip)]
+    pub settings: TopicSettings,
 }
 
 /// One partition's Raft group.
@@ -64,10 +65,6 @@ impl Topic {
 
     pub fn partition(&self, index: PartitionIndex) -> Option<&Placement> {
         self.partitions.get(usize::try_from(index.0).ok()?)
-    }
-
-    pub fn max_batch_bytes(&self) -> Option<usize> {
-        self.config.get(MAX_MESSAGE_BYTES)?.parse().ok()
     }
 }
 
@@ -124,22 +121,5 @@ impl NewTopic {
             return Ok(());
         };
         Err(Denial::Name(why))
-    }
-
-    pub(super) fn checked_config(&self) -> Result<BTreeMap<String, String>, Denial> {
-        let mut config = BTreeMap::new();
-        for (key, value) in &self.config {
-            let why = if key != MAX_MESSAGE_BYTES {
-                format!("Plait has no topic setting {key:?}; it has {MAX_MESSAGE_BYTES}")
-            } else if !value.parse::<i32>().is_ok_and(|bytes| bytes > 0) {
-                format!("{key} takes a positive number of bytes, not {value:?}")
-            } else if config.insert(key.clone(), value.clone()).is_some() {
-                format!("{key} is given twice")
-            } else {
-                continue;
-            };
-            return Err(Denial::Config(why));
-        }
-        Ok(config)
     }
 }
