@@ -99,6 +99,44 @@ impl GroupId {
     /// Not a Raft group: the node's own keys in its store.
     pub const NODE: Self = Self(0);
     pub const CONTROLLER: Self = Self(1);
+
+    /// The service that this group is a shard of. A partition is a shard of none.
+    pub fn service(self) -> Option<Service> {
+        let tag = self.0 >> Service::TAG_SHIFT;
+        Service::ALL.into_iter().find(|&known| known as u64 == tag)
+    }
+}
+
+/// A kind of coordinator. Each runs on a fixed set of Raft groups, its shards, whose ids carry its
+/// tag. So a node knows which machine a stored group runs before it has read anything else.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Service {
+    Groups = 1,
+}
+
+impl Service {
+    pub const ALL: [Self; 1] = [Self::Groups];
+    /// Leaders spread evenly over one, two, three or six nodes. Names are hashed by this number,
+    /// so it can never change.
+    pub const SHARDS: usize = 6;
+    const TAG_SHIFT: u32 = 56;
+
+    pub fn shards(self) -> [GroupId; Self::SHARDS] {
+        std::array::from_fn(|shard| GroupId((self as u64) << Self::TAG_SHIFT | shard as u64))
+    }
+
+    pub fn shard_for(self, name: &str) -> GroupId {
+        let hash = crc_fast::crc32_iscsi(name.as_bytes());
+        self.shards()[hash as usize % Self::SHARDS]
+    }
+}
+
+impl fmt::Display for Service {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Groups => "group coordinator",
+        })
+    }
 }
 
 impl ReplicaId {

@@ -9,6 +9,7 @@ pub mod client;
 pub mod cluster;
 pub mod config;
 pub mod fault;
+pub mod groups;
 pub mod http;
 pub mod ids;
 pub mod kafka;

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use super::Broker;
 use super::topics::live_leader;
 use crate::auth::Principal;
-use crate::cluster::Node;
-use crate::ids::{GroupId, NodeId, ReplicaId};
+use crate::cluster::{Node, Placement};
+use crate::ids::{GroupId, NodeId, ReplicaId, Service};
 use crate::replica::Leaders;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -40,6 +40,25 @@ fn in_sync(leaders: &Leaders, group: GroupId, replica: ReplicaId) -> bool {
     reign.is_some_and(|reign| reign.claim.in_sync.contains(&replica))
 }
 
+/// Whether every replica is up, has caught up and votes.
+fn is_whole(leaders: &Leaders, placement: &Placement, live: &[NodeId]) -> bool {
+    let is_good =
+        |&id: &ReplicaId| in_sync(leaders, placement.group, id) && live.contains(&id.node());
+    placement.replicas.iter().all(is_good)
+}
+
+fn shard_problems(leaders: &Leaders, shards: &[Placement], live: &[NodeId]) -> Vec<String> {
+    let each = Service::ALL.into_iter().filter_map(|service| {
+        let mut own = shards.iter().filter(|s| s.group.service() == Some(service));
+        if own.clone().any(|s| live_leader(leaders, s, live).is_none()) {
+            return Some(format!("a {service} has no leader"));
+        }
+        let is_short = own.any(|shard| !is_whole(leaders, shard, live));
+        is_short.then(|| format!("a {service} has a replica that is down or behind"))
+    });
+    each.collect()
+}
+
 /// "2 partitions have no leader, such as orders/0".
 fn summary(count: usize, example: Option<String>, condition: &str) -> Option<String> {
     example.map(|example| match count {
@@ -65,7 +84,7 @@ impl Broker {
         let is_ready = self.is_ready();
         let (state, leaders) = (self.hosted.state(), self.hosted.site.leaders.read());
         is_ready
-            && state.placements().all(|placement| {
+            && state.all_placements().all(|placement| {
                 let own = placement.on(self.node());
                 own.is_none_or(|own| in_sync(&leaders, placement.group, own))
             })
@@ -91,12 +110,9 @@ impl Broker {
                     node.replicas += usize::from(placement.on(node.id).is_some());
                     node.leaders += usize::from(leader == Some(node.id));
                 }
-                let is_good = |&id: &ReplicaId| {
-                    in_sync(&leaders, placement.group, id) && live.contains(&id.node())
-                };
                 let (count, example) = match leader {
                     None => &mut leaderless,
-                    Some(_) if !placement.replicas.iter().all(is_good) => &mut short,
+                    Some(_) if !is_whole(&leaders, placement, &live) => &mut short,
                     Some(_) => continue,
                 };
                 *count += 1;
@@ -112,6 +128,7 @@ impl Broker {
             short.1,
             "a replica that is down or behind",
         ));
+        problems.extend(shard_problems(&leaders, &state.shards, &live));
         if !self.hosted.site.store.has_space() {
             let node = self.node();
             problems.push(format!("node {node}: its disk is down to its disk_reserve"));

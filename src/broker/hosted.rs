@@ -1,5 +1,6 @@
 //! The replicas that run on this node, and the delivery of what concerns them.
 
+use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -9,18 +10,56 @@ use parking_lot::RwLock;
 use rustc_hash::FxHashMap;
 
 use crate::cluster::{ClusterState, Controller};
-use crate::ids::{GroupId, LogIndex};
+use crate::ids::{GroupId, LogIndex, ReplicaId};
 use crate::partition::Partition;
 use crate::peer::Sessions;
-use crate::replica::{Core, Envelope, Input, Machine, Replica, Site, Ticket};
+use crate::replica::{Core, Desired, Envelope, Input, Machine, Replica, Site, Ticket};
 
 /// How often a node that is leaving looks at a group that it still leads.
 const HAND_OVER_POLL: Duration = Duration::from_millis(2);
 
+/// What a node does with a replica, whatever its machine.
+trait AnyReplica: Any + Send + Sync {
+    fn id(&self) -> ReplicaId;
+    fn notify(&self, notice: Notice);
+    fn has_left(&self) -> bool;
+}
+
+enum Notice {
+    Message(Envelope),
+    Sessions(Arc<Sessions>),
+    Desired(Desired),
+    Damaged(LogIndex),
+    Leave,
+    Destroy,
+}
+
+impl<M: Machine> AnyReplica for Replica<M> {
+    fn id(&self) -> ReplicaId {
+        self.id()
+    }
+
+    fn notify(&self, notice: Notice) {
+        self.tell(match notice {
+            Notice::Message(envelope) => Input::Message(envelope),
+            Notice::Sessions(sessions) => Input::Sessions(sessions),
+            Notice::Desired(desired) => Input::Desired(desired),
+            Notice::Damaged(index) => Input::Damaged(index),
+            Notice::Leave => Input::Leave,
+            Notice::Destroy => return self.destroy(),
+        });
+    }
+
+    fn has_left(&self) -> bool {
+        self.status().has_left
+    }
+}
+
 pub struct Hosted {
     pub site: Arc<Site>,
-    pub controller: Replica<Controller>,
-    partitions: RwLock<FxHashMap<GroupId, Arc<Replica<Partition>>>>,
+    pub controller: Arc<Replica<Controller>>,
+    /// The controller's among them.
+    replicas: RwLock<FxHashMap<GroupId, Arc<dyn AnyReplica>>>,
     pub(super) arbiters: Vec<ArbiterHandle>,
     leaving: AtomicBool,
 }
@@ -31,10 +70,15 @@ impl Hosted {
         controller: Core<Controller, Ticket<Controller>>,
         arbiters: Vec<ArbiterHandle>,
     ) -> Self {
+        let controller = Arc::new(Replica::start(controller, site.clone(), &arbiters[0]));
+        let first = (
+            GroupId::CONTROLLER,
+            controller.clone() as Arc<dyn AnyReplica>,
+        );
         Self {
-            controller: Replica::start(controller, site.clone(), &arbiters[0]),
+            controller,
             site,
-            partitions: RwLock::default(),
+            replicas: RwLock::new(FxHashMap::from_iter([first])),
             arbiters,
             leaving: AtomicBool::new(false),
         }
@@ -45,42 +89,39 @@ impl Hosted {
         self.controller.status().view
     }
 
-    pub fn partition(&self, group: GroupId) -> Option<Arc<Replica<Partition>>> {
-        self.partitions.read().get(&group).cloned()
+    pub fn replica<M: Machine>(&self, group: GroupId) -> Option<Arc<Replica<M>>> {
+        let replica: Arc<dyn Any + Send + Sync> = self.replicas.read().get(&group)?.clone();
+        replica.downcast().ok()
     }
 
-    pub fn start(&self, core: Core<Partition, Ticket<Partition>>) {
+    pub fn partition(&self, group: GroupId) -> Option<Arc<Replica<Partition>>> {
+        self.replica(group)
+    }
+
+    pub fn start<M: Machine>(&self, core: Core<M, Ticket<M>>) {
         let group = core.group();
         let arbiter = &self.arbiters[group.0 as usize % self.arbiters.len()];
         let replica = Replica::start(core, self.site.clone(), arbiter);
         // Under the lock, so that it misses nothing that is being told to all.
-        let mut partitions = self.partitions.write();
+        let mut replicas = self.replicas.write();
         replica.tell(Input::Sessions(self.site.sessions.load_full()));
         if self.is_leaving() {
             replica.tell(Input::Leave);
         }
-        partitions.insert(group, Arc::new(replica));
+        replicas.insert(group, Arc::new(replica));
     }
 
     pub fn destroy(&self, group: GroupId) {
-        if let Some(replica) = self.partitions.write().remove(&group) {
-            replica.destroy();
+        if let Some(replica) = self.replicas.write().remove(&group) {
+            replica.notify(Notice::Destroy);
         }
     }
 
     pub fn deliver(&self, envelope: Envelope) {
-        if envelope.group == GroupId::CONTROLLER {
-            self.deliver_to(Some(&self.controller), envelope);
-        } else {
-            let partitions = self.partitions.read();
-            let replica = partitions.get(&envelope.group);
-            self.deliver_to(replica.map(Arc::as_ref), envelope);
-        }
-    }
-
-    fn deliver_to<M: Machine>(&self, replica: Option<&Replica<M>>, envelope: Envelope) {
+        let replicas = self.replicas.read();
+        let replica = replicas.get(&envelope.group);
         if let Some(replica) = replica.filter(|replica| replica.id() == envelope.to) {
-            replica.tell(Input::Message(envelope));
+            replica.notify(Notice::Message(envelope));
         } else if let Some(absent) = envelope.bounce() {
             // If this is lost, so is the session, which tells the sender as much.
             let _ = self.site.send(absent);
@@ -89,9 +130,8 @@ impl Hosted {
 
     pub fn sessions_changed(&self, sessions: Arc<Sessions>) {
         let before = self.site.sessions.swap(sessions.clone());
-        self.controller.tell(Input::Sessions(sessions.clone()));
-        for replica in self.partitions.read().values() {
-            replica.tell(Input::Sessions(sessions.clone()));
+        for replica in self.replicas.read().values() {
+            replica.notify(Notice::Sessions(sessions.clone()));
         }
         for (node, session) in &sessions.trusted {
             if before.trusted.get(node) != Some(session) {
@@ -104,11 +144,17 @@ impl Hosted {
         self.site.leaders.change(|_| {});
     }
 
+    pub fn steer(&self, group: GroupId, desired: Desired) {
+        self.notify(group, Notice::Desired(desired));
+    }
+
     pub fn damaged(&self, group: GroupId, index: LogIndex) {
-        if group == GroupId::CONTROLLER {
-            self.controller.tell(Input::Damaged(index));
-        } else if let Some(replica) = self.partition(group) {
-            replica.tell(Input::Damaged(index));
+        self.notify(group, Notice::Damaged(index));
+    }
+
+    fn notify(&self, group: GroupId, notice: Notice) {
+        if let Some(replica) = self.replicas.read().get(&group) {
+            replica.notify(notice);
         }
     }
 
@@ -119,20 +165,14 @@ impl Hosted {
     /// Hands over every group that another node could lead, and returns when they have gone.
     pub async fn leave(&self) {
         self.leaving.store(true, Ordering::SeqCst);
-        let partitions: Vec<_> = self.partitions.read().values().cloned().collect();
-        self.controller.tell(Input::Leave);
-        for replica in &partitions {
-            replica.tell(Input::Leave);
+        let replicas: Vec<_> = self.replicas.read().values().cloned().collect();
+        for replica in &replicas {
+            replica.notify(Notice::Leave);
         }
-        handed_over(&self.controller).await;
-        for replica in &partitions {
-            handed_over(replica).await;
+        for replica in &replicas {
+            while !replica.has_left() {
+                tokio::time::sleep(HAND_OVER_POLL).await;
+            }
         }
-    }
-}
-
-async fn handed_over<M: Machine>(replica: &Replica<M>) {
-    while !replica.status().has_left {
-        tokio::time::sleep(HAND_OVER_POLL).await;
     }
 }

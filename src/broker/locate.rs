@@ -13,7 +13,7 @@ use crate::auth::Principal;
 use crate::ids::{GroupId, Offset, PartitionIndex, Term, Timestamp};
 use crate::partition::Partition;
 use crate::record::{Batch, BatchError, Record};
-use crate::replica::{Replica, Status};
+use crate::replica::{Machine, Replica, Status};
 use crate::storage::{Entry, EntryKind, Seek};
 
 #[derive(Clone, Copy, Debug, Encode, Decode)]
@@ -121,17 +121,21 @@ impl Broker {
     }
 
     pub(super) fn replica(&self, group: GroupId) -> Result<Arc<Replica<Partition>>, Error> {
-        let replica = self.hosted.partition(group);
+        self.replica_of(group)
+    }
+
+    pub(super) fn replica_of<M: Machine>(&self, group: GroupId) -> Result<Arc<Replica<M>>, Error> {
+        let replica = self.hosted.replica(group);
         replica.ok_or_else(|| self.not_leader::<()>(group, None))
     }
 
     /// A status that reflects every write acknowledged so far, by this leader or any other.
-    pub(super) async fn confirmed(
+    pub(super) async fn confirmed<M: Machine>(
         &self,
         group: GroupId,
-        replica: &Replica<Partition>,
+        replica: &Replica<M>,
         believed: Option<Term>,
-    ) -> Result<Status<()>, Error> {
+    ) -> Result<Status<M::View>, Error> {
         let confirmed = timeout(PATIENCE, replica.confirm()).await;
         let status = replica.status();
         confirmed

@@ -19,6 +19,7 @@ const COUNTERS: u8 = 0;
 const NODE: u8 = 1;
 const TOPIC: u8 = 2;
 const DEFAULTS: u8 = 10;
+const SHARDS: u8 = 3;
 
 /// Each may be repeated, after an unknown outcome, to the same effect.
 #[derive(Clone, Debug, Encode, Decode)]
@@ -100,6 +101,7 @@ impl Controller {
                 vec![DEFAULTS],
                 (!state.defaults().is_empty()).then(|| to_cbor(state.defaults())),
             ),
+            Part::Shards => (vec![SHARDS], Some(to_cbor(&state.shards))),
             Part::Node(id) => (
                 [&[NODE][..], &id.0.to_be_bytes()].concat(),
                 state.nodes.get(&id).map(to_cbor),
@@ -127,6 +129,7 @@ impl Machine for Controller {
             match key.first() {
                 Some(&COUNTERS) => state.counters = minicbor::decode(value).map_err(unreadable)?,
                 Some(&DEFAULTS) => state.set_defaults(minicbor::decode(value).map_err(unreadable)?),
+                Some(&SHARDS) => state.shards = minicbor::decode(value).map_err(unreadable)?,
                 Some(&NODE) => {
                     let node: super::Node = minicbor::decode(value).map_err(unreadable)?;
                     state.nodes.insert(node.member.node, node);
@@ -148,7 +151,7 @@ impl Machine for Controller {
             .into_iter()
             .chain(nodes)
             .chain(topics);
-        let stored = parts.map(|part| self.stored(part));
+        let stored = parts.chain([Part::Shards]).map(|part| self.stored(part));
         stored
             .filter_map(|(key, value)| Some((key, value?)))
             .collect()

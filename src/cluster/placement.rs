@@ -1,13 +1,13 @@
-//! Chooses the nodes of a new topic's partitions, so that replicas and leaders spread evenly.
+//! Chooses the nodes of new partitions and shards, so that replicas and leaders spread evenly.
 
 use std::collections::BTreeMap;
 
 use super::controller::{Circumstances, Denial};
 use super::state::ClusterState;
 use super::topic::NewTopic;
-use crate::ids::NodeId;
+use crate::ids::{NodeId, Service};
 
-const DEFAULT_REPLICAS: usize = 3;
+pub(super) const DEFAULT_REPLICAS: usize = 3;
 
 #[derive(Default)]
 struct Load<'a> {
@@ -60,6 +60,13 @@ pub(super) fn place(
         return Err(full());
     }
     Ok(nodes)
+}
+
+/// The nodes of each shard of a service, in a cluster that has just been founded.
+pub(super) fn place_shards(state: &ClusterState) -> [Vec<NodeId>; Service::SHARDS] {
+    let mut loads = loads(state, &Vec::from_iter(state.nodes.keys().copied()));
+    let replicas = DEFAULT_REPLICAS.min(loads.len());
+    std::array::from_fn(|_| choose(&mut loads, replicas))
 }
 
 fn loads<'a>(state: &'a ClusterState, live: &[NodeId]) -> Loads<'a> {

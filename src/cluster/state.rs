@@ -6,9 +6,10 @@ use std::sync::Arc;
 use minicbor::{Decode, Encode};
 
 use super::member::Member;
+use super::placement::{DEFAULT_REPLICAS, place_shards};
 use super::settings::{Given, TopicSettings};
 use super::topic::{Placement, Topic};
-use crate::ids::{GroupId, NodeId, ProducerId, ReplicaId, Serial, TopicId};
+use crate::ids::{GroupId, NodeId, ProducerId, ReplicaId, Serial, Service, TopicId};
 use crate::replica::Desired;
 
 /// The serial of a cluster's founders.
@@ -81,6 +82,7 @@ pub(super) enum Part {
     Node(NodeId),
     Topic(TopicId),
     Defaults,
+    Shards,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -88,6 +90,8 @@ pub struct ClusterState {
     pub counters: Counters,
     pub nodes: BTreeMap<NodeId, Node>,
     defaults: Given,
+    /// Of every service.
+    pub shards: Vec<Placement>,
     by_id: BTreeMap<TopicId, Arc<Topic>>,
     by_name: BTreeMap<Arc<str>, Arc<Topic>>,
 }
@@ -102,7 +106,7 @@ impl ClusterState {
             };
             (member.node, node)
         });
-        Self {
+        let mut state = Self {
             counters: Counters {
                 serial: FOUNDING_SERIAL,
                 group: GroupId::CONTROLLER,
@@ -110,7 +114,15 @@ impl ClusterState {
             },
             nodes: nodes.collect(),
             ..Default::default()
+        };
+        for service in Service::ALL {
+            for (group, nodes) in service.shards().into_iter().zip(place_shards(&state)) {
+                let founder = |node| ReplicaId::new(node, FOUNDING_SERIAL);
+                let replicas = nodes.into_iter().map(founder).collect();
+                state.shards.push(Placement::new(group, replicas));
+            }
         }
+        state
     }
 
     /// In order of name.
@@ -126,8 +138,14 @@ impl ClusterState {
         self.by_id.get(&id)
     }
 
+    /// Of partitions alone.
     pub fn placements(&self) -> impl Iterator<Item = &Placement> {
         self.topics().flat_map(|topic| &topic.partitions)
+    }
+
+    /// Of partitions and shards.
+    pub fn all_placements(&self) -> impl Iterator<Item = &Placement> {
+        self.placements().chain(&self.shards)
     }
 
     /// The members that the controller group should have.
@@ -250,6 +268,9 @@ impl ClusterState {
             self.insert_topic(topic);
         }
 
+        self.renew_shards(ReplicaId::new(id, serial));
+        changed.push(Part::Shards);
+
         // Two voters survive no more than one does, so the group grows only when it can reach three.
         if self.nodes.len() >= FEWEST_SAFE_VOTERS {
             let voters = self.nodes.values().filter(|node| node.votes).count();
@@ -257,6 +278,23 @@ impl ClusterState {
             for node in learners.take(FEWEST_SAFE_VOTERS.saturating_sub(voters)) {
                 node.votes = true;
                 changed.push(Part::Node(node.member.node));
+            }
+        }
+    }
+
+    /// Replaces a node's replicas of shards. A cluster that was founded with fewer than three
+    /// nodes copies its shards to all three when it reaches that size.
+    fn renew_shards(&mut self, newcomer: ReplicaId) {
+        for (turn, shard) in self.shards.iter_mut().enumerate() {
+            shard.replace(newcomer);
+            if self.nodes.len() == DEFAULT_REPLICAS && shard.replicas.len() < DEFAULT_REPLICAS {
+                for &node in self.nodes.keys() {
+                    if shard.on(node).is_none() {
+                        shard.add(ReplicaId::new(node, newcomer.serial()));
+                    }
+                }
+                shard.replicas.sort();
+                shard.replicas.rotate_left(turn % DEFAULT_REPLICAS);
             }
         }
     }

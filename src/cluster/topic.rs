@@ -27,7 +27,7 @@ pub struct Topic {
     pub settings: TopicSettings,
 }
 
-/// One partition's Raft group.
+/// The Raft group of a partition, or of a service's shard.
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub struct Placement {
     #[n(0)]
@@ -92,6 +92,11 @@ impl Placement {
             learners: Vec::new(),
             prefers_first: true,
         }
+    }
+
+    pub(super) fn add(&mut self, replica: ReplicaId) {
+        self.founders.get_or_insert_with(|| self.replicas.clone());
+        self.replicas.push(replica);
     }
 
     /// Puts `successor` in the place of the replica on its node, if there is one.

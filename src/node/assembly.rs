@@ -15,10 +15,10 @@ use crate::cluster::Controller;
 use crate::config::Settings;
 use crate::fault::{Switches, Vitals};
 use crate::ids::{GroupId, ReplicaId};
-use crate::partition::Partition;
 use crate::peer::{self, Peers, Port};
 use crate::replica::{Core, Machine, Site, Ticket, Tuning};
 use crate::storage::{self, OpenError, RecoveredGroup, Store, TailCache, Write};
+use crate::with_machine;
 
 /// The memory budget is shared out in parts of this many. The rest is for replicas and threads.
 const PARTS: usize = 48;
@@ -33,10 +33,13 @@ pub(super) struct Running {
     pub runtimes: Vec<Handle>,
 }
 
+/// Starts a recovered replica, whatever its machine.
+type Start = Box<dyn FnOnce(&Hosted) + Send>;
+
 struct Recovered {
     store: Store,
     controller: Option<Core<Controller, Ticket<Controller>>>,
-    partitions: Vec<Core<Partition, Ticket<Partition>>>,
+    others: Vec<Start>,
     reconciler: Reconciler,
 }
 
@@ -114,8 +117,8 @@ pub(super) async fn start(
     });
     let site = Site::new(settings.node_id, store, peers.clone(), on_lost_data);
     let hosted = Hosted::new(Arc::new(site), controller, arbiters);
-    for core in recovered.partitions {
-        hosted.start(core);
+    for start in recovered.others {
+        start(&hosted);
     }
     let admission = Admission::new(share(IN_FLIGHT_PARTS), settings.max_connections);
     let broker = Broker::new(
@@ -160,19 +163,22 @@ fn recover(
         return Err(OpenError::Damaged(why));
     }
     let mut reconciler = Reconciler::new(own);
-    let (mut controller, mut partitions) = (None, Vec::new());
+    let (mut controller, mut others) = (None, Vec::new());
     let store = Store::open(options, &mut |stored| {
         reconciler.recovered(&stored);
         match stored.group {
             GroupId::NODE => {}
             GroupId::CONTROLLER => controller = Some(core(stored, cache)),
-            _ => partitions.push(core(stored, cache)),
+            group => others.push(with_machine!(group, M => {
+                let core = core::<M>(stored, cache);
+                core.map(|core| Box::new(|hosted: &Hosted| hosted.start(core)) as Start)
+            })),
         }
     })?;
     Ok(Recovered {
         store,
         controller: controller.transpose()?,
-        partitions: partitions.into_iter().collect::<Result<_, _>>()?,
+        others: others.into_iter().collect::<Result<_, _>>()?,
         reconciler,
     })
 }

@@ -14,8 +14,8 @@ use super::reconcile::{Order, Reconciler};
 use crate::broker::Broker;
 use crate::cluster::{ClusterState, Request};
 use crate::ids::GroupId;
-use crate::replica::Input;
 use crate::storage::{Store, TailCache};
+use crate::with_machine;
 
 /// How far each peer's journal was seen to reach.
 pub(super) const WITNESSES: &str = "witnesses";
@@ -62,18 +62,13 @@ fn carry_out(broker: &Broker, orders: Vec<Order>, state: &ClusterState, cache: &
     let mut destroyed = false;
     for order in orders {
         match order {
-            Order::Create(write) => match create(write, store, cache) {
-                Ok(core) => hosted.start(core),
-                Err(error) => halt(&error.to_string()),
-            },
-            Order::Steer(GroupId::CONTROLLER, desired) => {
-                hosted.controller.tell(Input::Desired(desired));
-            }
-            Order::Steer(group, desired) => {
-                if let Some(replica) = hosted.partition(group) {
-                    replica.tell(Input::Desired(desired));
+            Order::Create(write) => with_machine!(write.group, M => {
+                match create::<M>(write, store, cache) {
+                    Ok(core) => hosted.start(core),
+                    Err(error) => halt(&error.to_string()),
                 }
-            }
+            }),
+            Order::Steer(group, desired) => hosted.steer(group, desired),
             Order::Destroy(group) => {
                 hosted.destroy(group);
                 destroyed = true;

@@ -7,6 +7,7 @@ mod chores;
 mod enrolment;
 mod host;
 mod identity;
+mod machines;
 mod reconcile;
 
 use std::net::{SocketAddr, TcpListener};

@@ -11,16 +11,16 @@ use bytes::Bytes;
 use crate::cluster::founding::Charter;
 use crate::cluster::{ClusterState, Controller, FOUNDING_SERIAL, Placement};
 use crate::ids::{GroupId, LogIndex, ReplicaId, Serial};
-use crate::partition::Partition;
 use crate::replica::{Desired, founding_write, joining_write};
 use crate::storage::{Change, RecoveredGroup, Write};
+use crate::with_machine;
 
 const CREATED_THROUGH: &[u8] = b"created-through";
 
 /// To be carried out in order.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Order {
-    /// Write this, and start a partition's replica from it.
+    /// Write this, and start a replica from it, of the machine that `with_machine!` names.
     Create(Write),
     Steer(GroupId, Desired),
     Destroy(GroupId),
@@ -81,6 +81,12 @@ impl Reconciler {
             orders.push(Order::Steer(GroupId::CONTROLLER, state.controller()));
         }
 
+        if seen.shards != state.shards {
+            for shard in &state.shards {
+                self.place(shard, &mut orders);
+            }
+        }
+
         let mut unchanged = 0;
         for topic in state.topics() {
             if seen
@@ -118,7 +124,7 @@ impl Reconciler {
         };
         if replica.serial() > self.created_through && self.hosted.insert(group) {
             orders.push(Order::Create(match founders.contains(&replica) {
-                true => founding_write(group, replica, founders, &Partition::default()),
+                true => with_machine!(group, M => founding_write(group, replica, founders, &M::default())),
                 false => joining_write(group, replica),
             }));
         }

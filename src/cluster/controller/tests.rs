@@ -138,6 +138,22 @@ fn a_wiped_node_gets_new_replicas_but_a_live_one_keeps_its_id() {
     assert_eq!(placement.on(NodeId(2)), Some(successor));
     assert!(!placement.founders().contains(&successor));
     assert!(state.controller().voters.contains(&successor));
+    let renewed = |shard: &super::super::Placement| shard.on(NodeId(2)) == Some(successor);
+    assert_eq!(state.shards.iter().filter(|s| renewed(s)).count(), 6);
+}
+
+#[test]
+fn shards_spread_over_three_nodes_whether_those_found_the_cluster_or_join_it() {
+    let mut grown = cluster(1);
+    ask(&mut grown, &[1], Request::Join(member(2, 1))).unwrap();
+    assert!(grown.view().shards.iter().all(|s| s.replicas.len() == 1));
+    ask(&mut grown, &[1, 2], Request::Join(member(3, 1))).unwrap();
+    for state in [grown.view(), cluster(3).view()] {
+        assert!(state.shards.iter().all(|shard| shard.replicas.len() == 3));
+        let mut leaders = Vec::from_iter(state.shards.iter().map(|s| s.replicas[0].node().0));
+        leaders.sort();
+        assert_eq!(leaders, [1, 1, 2, 2, 3, 3]);
+    }
 }
 
 #[test]
@@ -160,4 +176,6 @@ fn the_stored_state_has_exactly_these_bytes() {
     let rest = b"\x61t\x01\xa0\x81\x82\x02\x81\x1b\0\0\0\x01\0\0\0\x02";
     assert_eq!(stored[2].0, [&[2][..], &[9; 16]].concat());
     assert_eq!(stored[2].1, [&[0x85, 0x50][..], &[9; 16], rest].concat());
+    let first_shard = b"\x86\x82\x1b\x01\0\0\0\0\0\0\0\x81\x1b\0\0\0\x01\0\0\0\x01";
+    assert!(stored[3].0 == [3] && stored[3].1.starts_with(first_shard));
 }
