@@ -16,7 +16,7 @@ const ORPHAN_GRACE: Duration = Duration::from_secs(10);
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
-  plait serve                      A cluster of one, with its data in ./plait-data
+  plait serve    # A cluster of one, with its data in ./plait-data
   plait serve --config node1.toml
   plait serve --node-id 2 --data-dir n2 --kafka-listen 127.0.0.1:9093 \\
       --http-listen 127.0.0.1:8081 --peer-listen 127.0.0.1:7071 \\
@@ -30,8 +30,11 @@ pub struct Serve {
 }
 
 impl Serve {
-    pub fn run(self) -> anyhow::Result<()> {
-        let (settings, logging) = config::load(&self.settings)?;
+    pub fn run(self, json: bool) -> anyhow::Result<()> {
+        let (settings, mut logging) = config::load(&self.settings)?;
+        if json {
+            logging.format = config::LogFormat::Json;
+        }
         telemetry::start(&logging)?;
         if self.supervised {
             std::thread::Builder::new()

@@ -1,9 +1,96 @@
-//! http
+//! The HTTP API: translates requests to broker operations, and holds no rules of its own.
+//! Uses `broker`, and the shapes that it shares with `client`.
+//!
+//! A request passes the `gate`, and reaches its handler with a `Caller`. Bodies and replies go
+//! through `transfer`, which charges them to the memory budget, and long work through `offload`.
+
+mod batch;
+mod caller;
+mod cursor;
+mod failure;
+mod follow;
+mod gate;
+mod offload;
+mod page;
+mod produce;
+mod query;
+mod read;
+mod status;
+mod stored;
+mod topics;
+mod transfer;
+
+use std::net::TcpListener;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use actix_web::middleware::from_fn;
+use actix_web::web::{self, ServiceConfig};
+use actix_web::{App, HttpResponse, HttpServer, Resource};
+
+use self::failure::Failure;
+use crate::broker::Broker;
+
+const KEEP_ALIVE: Duration = Duration::from_secs(75);
+const DRAIN_SECONDS: u64 = 3;
+
+/// Empty until the node has joined its cluster.
+type Joined = Arc<OnceLock<Broker>>;
+type Reply = Result<HttpResponse, Failure>;
+
+/// Serves until `stop` resolves, and then briefly for the requests in hand.
+///
+/// Until `broker` is filled, only `/health/live` and `/metrics` succeed.
 pub async fn serve(
-    _l: std::net::TcpListener,
-    _b: std::sync::Arc<std::sync::OnceLock<crate::broker::Broker>>,
-    s: impl Future<Output = ()> + Send + 'static,
+    listener: TcpListener,
+    broker: Arc<OnceLock<Broker>>,
+    stop: impl Future<Output = ()> + Send + 'static,
 ) -> std::io::Result<()> {
-    s.await;
-    Ok(())
+    let policy = gate::Policy::new(listener.local_addr()?);
+    let door = gate::Door::new(broker.clone());
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let app = move || {
+        App::new()
+            .app_data(broker.clone())
+            .app_data(policy)
+            .wrap(from_fn(gate::check))
+            .configure(routes)
+            .default_service(web::to(async || Reply::Err(Failure::no_route())))
+    };
+    let server = HttpServer::new(app)
+        .on_connect(move |socket, data| door.admit(socket, data))
+        .workers((cores / 2).clamp(1, 4))
+        .worker_max_blocking_threads(4)
+        // The door refuses at once, where this limit would leave clients waiting.
+        .max_connections(i32::MAX as usize)
+        .keep_alive(KEEP_ALIVE)
+        .disable_signals()
+        .shutdown_signal(stop)
+        .shutdown_timeout(DRAIN_SECONDS)
+        .listen(listener)?
+        .run();
+    server.await
+}
+
+fn routes(app: &mut ServiceConfig) {
+    let records = at("/v1/topics/{topic}/records");
+    let value = at("/v1/topics/{topic}/partitions/{partition}/records/{offset}");
+    app.service(records.post(produce::one).get(read::records))
+        .service(at("/v1/topics/{topic}/records/batch").post(produce::batch))
+        .service(value.get(read::value))
+        .service(at("/v1/topics").get(topics::list).post(topics::create))
+        .service(
+            at("/v1/topics/{topic}")
+                .get(topics::describe)
+                .delete(topics::delete),
+        )
+        .service(at("/v1/health").get(status::cluster))
+        .service(at("/v1/faults").post(status::inject))
+        .service(at("/health/live").get(status::live).head(status::live))
+        .service(at("/health/ready").get(status::ready).head(status::ready))
+        .service(at("/metrics").get(status::metrics));
+}
+
+fn at(path: &str) -> Resource {
+    web::resource(path).default_service(web::to(async || Reply::Err(Failure::wrong_method())))
 }

@@ -12,6 +12,7 @@ use bytes::Bytes;
 pub use batch::Batch;
 pub use codec::Codec;
 pub use partitioner::partition_for_key;
+pub use wire::MAX_HEADERS;
 
 use crate::ids::{Offset, ProducerId, Timestamp};
 
@@ -23,6 +24,18 @@ pub struct Record {
     pub key: Option<Bytes>,
     pub value: Option<Bytes>,
     pub headers: Vec<(Bytes, Option<Bytes>)>,
+}
+
+impl Record {
+    /// The bytes in its key, value and headers.
+    pub fn payload_bytes(&self) -> usize {
+        let length = |field: &Option<Bytes>| field.as_ref().map_or(0, Bytes::len);
+        let headers = self
+            .headers
+            .iter()
+            .map(|(key, value)| key.len() + length(value));
+        length(&self.key) + length(&self.value) + headers.sum::<usize>()
+    }
 }
 
 /// Who wrote an idempotent batch, and its place among their batches.

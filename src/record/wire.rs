@@ -6,7 +6,7 @@ use super::source::Source;
 use super::{BatchError, Record};
 
 /// A header is two bytes in a batch and 64 once read, so their number needs a limit of its own.
-const MAX_HEADERS: i64 = 65_536;
+pub const MAX_HEADERS: i64 = 65_536;
 const INT_BYTES: u32 = 5;
 const LONG_BYTES: u32 = 10;
 

@@ -6,8 +6,9 @@ use tracing_subscriber::EnvFilter;
 
 use crate::config::{LogFormat, Logging};
 
-/// The HTTP server reports each of its threads at `info`, which buries what the node says.
-const QUIET_LIBRARIES: &str = "actix_server=warn";
+/// The HTTP server reports each of its threads at `info`, and each client that it cuts off as an
+/// error, which buries what the node says.
+const QUIET_LIBRARIES: &str = "actix_server=warn,actix_http=off";
 
 pub fn install(logging: &Logging) -> anyhow::Result<()> {
     let filter = EnvFilter::try_new(format!("{QUIET_LIBRARIES},{}", logging.filter))?;

@@ -1,0 +1,200 @@
+//! `plait topic`.
+
+use std::io::{IsTerminal, stdin};
+
+use anyhow::ensure;
+
+use super::Usage;
+use super::output::{self, cell, note, plural, table};
+use crate::client::{self, Client, CreateTopic, TopicDescription, TopicInfo, TopicList};
+
+#[derive(clap::Subcommand)]
+pub enum Topic {
+    /// Create a topic. Once this returns, every node serves it
+    #[command(after_help = "\
+Examples:
+  plait topic create events
+  plait topic create events -p 16 -r 3 -c max.message.bytes=1048576")]
+    Create {
+        name: String,
+        /// [default: 1]
+        #[arg(short, long, allow_negative_numbers = true)]
+        #[arg(value_parser = clap::value_parser!(i32).range(1..))]
+        partitions: Option<i32>,
+        /// [default: 3, or the number of nodes if that is less]
+        #[arg(short, long, allow_negative_numbers = true)]
+        #[arg(value_parser = clap::value_parser!(i32).range(1..))]
+        replicas: Option<i32>,
+        /// A setting of the topic, under its Kafka name, such as max.message.bytes
+        #[arg(short, long, value_name = "KEY=VALUE", value_parser = setting)]
+        config: Vec<(String, String)>,
+    },
+    /// List the topics
+    #[command(after_help = "Examples:\n  plait topic list\n  plait topic list --json")]
+    List,
+    /// Show a topic's partitions, with their leaders and offsets
+    #[command(after_help = "Examples:\n  plait topic describe events")]
+    Describe {
+        #[arg(value_parser = name)]
+        name: String,
+    },
+    /// Delete a topic and all of its records
+    #[command(after_help = "Examples:\n  plait topic delete events --yes")]
+    Delete {
+        #[arg(value_parser = name)]
+        name: String,
+        /// Do not ask first. Required when stdin is not a terminal
+        #[arg(short, long)]
+        yes: bool,
+    },
+}
+
+/// A name that is to go in a URL, where these three would change the path.
+pub fn name(text: &str) -> Result<String, &'static str> {
+    match text {
+        "" | "." | ".." => Err("no topic has that name"),
+        _ => Ok(text.into()),
+    }
+}
+
+fn setting(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').ok_or("expected KEY=VALUE")?;
+    Ok((key.trim().into(), value.trim().into()))
+}
+
+/// A topic's partitions and limits, without the wait for its offsets.
+pub async fn look_up(client: &Client, name: &str) -> Result<TopicDescription, client::Error> {
+    client
+        .get(&["v1", "topics", name], &[("offsets", "false".into())])
+        .await
+}
+
+impl Topic {
+    pub async fn run(self, client: &Client, json: bool) -> anyhow::Result<()> {
+        match self {
+            Self::Create {
+                name,
+                partitions,
+                replicas,
+                config,
+            } => {
+                let config = config.into_iter().map(|(key, value)| (key, value.into()));
+                let new = CreateTopic {
+                    name,
+                    partitions,
+                    replicas,
+                    config: Some(config.collect()),
+                };
+                let topic = client
+                    .post(&["v1", "topics"], serde_json::to_vec(&new)?.into())
+                    .await?;
+                show(&topic, json, created)
+            }
+            Self::List => show(&client.get(&["v1", "topics"], &[]).await?, json, list),
+            Self::Describe { name } => show(
+                &client.get(&["v1", "topics", &name], &[]).await?,
+                json,
+                describe,
+            ),
+            Self::Delete { name, yes } => {
+                if !yes {
+                    look_up(client, &name).await?;
+                    confirm_deletion(&name)?;
+                }
+                let topic: TopicInfo = client.delete(&["v1", "topics", &name]).await?;
+                show(&topic, json, |topic| {
+                    format!("Deleted topic {}.", topic.name)
+                })
+            }
+        }
+    }
+}
+
+fn show<T: serde::Serialize>(reply: &T, json: bool, text: fn(&T) -> String) -> anyhow::Result<()> {
+    if json {
+        output::json(reply)
+    } else {
+        output::line(text(reply))
+    }
+}
+
+fn confirm_deletion(name: &str) -> anyhow::Result<()> {
+    let unasked = Usage(format!(
+        "deleting {name} destroys its records; add --yes to go ahead"
+    ));
+    ensure!(stdin().is_terminal(), unasked);
+    note(format_args!(
+        "Delete topic {name} and all of its records? [y/N]"
+    ));
+    let mut answer = String::new();
+    stdin().read_line(&mut answer)?;
+    ensure!(
+        matches!(&*answer.trim().to_lowercase(), "y" | "yes"),
+        "nothing was deleted"
+    );
+    Ok(())
+}
+
+fn created(topic: &TopicInfo) -> String {
+    let partitions = plural(topic.partitions, "partition");
+    let replicas = plural(topic.replicas, "replica");
+    format!(
+        "Created topic {}, with {partitions} and {replicas}.",
+        topic.name
+    )
+}
+
+fn list(list: &TopicList) -> String {
+    let rows = list.topics.iter().map(|topic| {
+        [
+            topic.name.clone(),
+            topic.partitions.to_string(),
+            topic.replicas.to_string(),
+        ]
+    });
+    table(["NAME", "PARTITIONS", "REPLICAS"], rows)
+}
+
+fn describe(topic: &TopicDescription) -> String {
+    let config = cell(
+        topic
+            .config
+            .iter()
+            .map(|(key, value)| format!("{key}={value}")),
+    );
+    let summary = table(
+        ["NAME", "ID", "CONFIG"],
+        [[topic.name.clone(), topic.id.clone(), config]],
+    );
+    let rows = topic.partitions.iter().map(|info| {
+        [
+            info.partition.to_string(),
+            cell(info.leader),
+            info.term.to_string(),
+            cell(&info.replicas),
+            cell(&info.in_sync),
+            cell(info.start_offset),
+            cell(info.end_offset),
+        ]
+    });
+    let partitions = table(
+        [
+            "PARTITION",
+            "LEADER",
+            "TERM",
+            "REPLICAS",
+            "IN-SYNC",
+            "START",
+            "END",
+        ],
+        rows,
+    );
+    let problems = topic.partitions.iter().filter_map(|info| {
+        Some(format!(
+            "\nPartition {} gave no offsets: {}",
+            info.partition,
+            info.error.as_ref()?
+        ))
+    });
+    format!("{summary}\n\n{partitions}{}", String::from_iter(problems))
+}

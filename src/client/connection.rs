@@ -1,0 +1,278 @@
+//! Sends a request to whichever node answers, and repeats it only when that cannot write twice.
+
+use std::str::FromStr;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use reqwest::{Method, Url};
+use serde::de::DeserializeOwned;
+
+use super::{Outcome, Problem};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+/// A node answers within ten seconds, also when it has to refuse.
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(15);
+/// Shorter than the server's keep-alive, so that a write never races a closing connection.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
+
+/// The HTTP address of a node. `http://` may be left out.
+#[derive(Clone, Debug)]
+pub struct NodeUrl(Url);
+
+impl FromStr for NodeUrl {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let scheme = if text.contains("://") { "" } else { "http://" };
+        match Url::parse(&format!("{scheme}{}", text.trim())) {
+            Ok(url) if url.scheme() == "http" => Ok(Self(url)),
+            Ok(url) => Err(format!("nodes speak http, not {}", url.scheme())),
+            Err(error) => Err(format!(
+                "{error}; expected a URL such as http://127.0.0.1:8080"
+            )),
+        }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// No connection was made, so nothing was sent.
+    #[error("cannot reach {0}")]
+    Unreachable(String),
+    /// The request may have been carried out, but no reply of Plait's came.
+    #[error("{0}")]
+    NoReply(String),
+    #[error("{}", .0.message)]
+    Refused(Box<Problem>),
+}
+
+impl Error {
+    /// The next step for whoever asked.
+    pub fn hint(&self) -> &str {
+        match self {
+            Self::Unreachable(_) => {
+                "Start a cluster with `plait dev`, or name one with --url or PLAIT_URL."
+            }
+            Self::NoReply(_) => "Check that this is a node's HTTP port, and that the node is up.",
+            Self::Refused(problem) => &problem.hint,
+        }
+    }
+
+    /// What became of a write that failed so.
+    pub fn outcome(&self) -> Outcome {
+        match self {
+            Self::Unreachable(_) => Outcome::NotWritten,
+            Self::NoReply(_) => Outcome::Unknown,
+            Self::Refused(problem) => problem.outcome.unwrap_or(Outcome::Unknown),
+        }
+    }
+
+    pub(super) fn garbled(cause: impl std::fmt::Display) -> Self {
+        Self::NoReply(format!("the reply is not one of Plait's: {cause}"))
+    }
+}
+
+pub(super) struct Request<'a> {
+    pub method: Method,
+    pub path: &'a [&'a str],
+    pub query: &'a [(&'a str, String)],
+    pub body: Bytes,
+}
+
+pub struct Client {
+    http: reqwest::Client,
+    nodes: Vec<NodeUrl>,
+    retry_for: Duration,
+    /// Counts up through `nodes` as they fail.
+    current: AtomicUsize,
+    /// Until a node has answered, a failure to connect is more likely a wrong address than an
+    /// outage, and is not waited out.
+    has_answered: AtomicBool,
+}
+
+impl Client {
+    /// `retry_for` is how long to keep trying, from a request's first failure.
+    pub fn new(nodes: Vec<NodeUrl>, retry_for: Duration) -> anyhow::Result<Self> {
+        anyhow::ensure!(!nodes.is_empty(), "there is no URL to connect to");
+        let http = reqwest::Client::builder()
+            .no_proxy()
+            .redirect(reqwest::redirect::Policy::none())
+            .connect_timeout(CONNECT_TIMEOUT)
+            .read_timeout(SILENCE_TIMEOUT)
+            .pool_idle_timeout(IDLE_TIMEOUT)
+            .build()?;
+        Ok(Self {
+            http,
+            nodes,
+            retry_for,
+            current: AtomicUsize::new(0),
+            has_answered: AtomicBool::new(false),
+        })
+    }
+
+    pub async fn get<T: DeserializeOwned>(
+        &self,
+        path: &[&str],
+        query: &[(&str, String)],
+    ) -> Result<T, Error> {
+        self.call(Method::GET, path, query, Bytes::new()).await
+    }
+
+    pub async fn post<T: DeserializeOwned>(&self, path: &[&str], body: Bytes) -> Result<T, Error> {
+        self.call(Method::POST, path, &[], body).await
+    }
+
+    pub async fn delete<T: DeserializeOwned>(&self, path: &[&str]) -> Result<T, Error> {
+        self.call(Method::DELETE, path, &[], Bytes::new()).await
+    }
+
+    /// Asks each node at most once, and gives each only `timeout` to answer.
+    pub async fn probe<T: DeserializeOwned>(
+        &self,
+        path: &[&str],
+        timeout: Duration,
+    ) -> Result<T, Error> {
+        let request = Request {
+            method: Method::GET,
+            path,
+            query: &[],
+            body: Bytes::new(),
+        };
+        let reply = self.ask_in_turn(&request, Some(timeout)).await?;
+        serde_json::from_slice(&reply).map_err(Error::garbled)
+    }
+
+    async fn call<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &[&str],
+        query: &[(&str, String)],
+        body: Bytes,
+    ) -> Result<T, Error> {
+        let reply = self
+            .send(&Request {
+                method,
+                path,
+                query,
+                body,
+            })
+            .await?;
+        serde_json::from_slice(&reply).map_err(Error::garbled)
+    }
+
+    pub(super) async fn send(&self, request: &Request<'_>) -> Result<Bytes, Error> {
+        let mut retries = self.retries();
+        loop {
+            match self.ask_in_turn(request, None).await {
+                Err(error) if may_repeat(request, &error) && retries.pause().await => {}
+                result => return result,
+            }
+        }
+    }
+
+    pub(super) fn retries(&self) -> Retries<'_> {
+        Retries {
+            client: self,
+            first_failure: None,
+        }
+    }
+
+    /// Tries each node once, for as long as the request may be repeated.
+    pub(super) async fn ask_in_turn(
+        &self,
+        request: &Request<'_>,
+        timeout: Option<Duration>,
+    ) -> Result<Bytes, Error> {
+        let first = self.current.load(Ordering::Relaxed);
+        let mut unreachable = Vec::new();
+        let mut refusal = None;
+        for turn in first..first + self.nodes.len() {
+            let node = &self.nodes[turn % self.nodes.len()];
+            self.current
+                .store(turn % self.nodes.len(), Ordering::Relaxed);
+            match self.ask(node, request, timeout).await {
+                Err(Error::Unreachable(address)) => unreachable.push(address),
+                Err(error) if may_repeat(request, &error) => refusal = Some(error),
+                result => return result,
+            }
+        }
+        Err(refusal.unwrap_or_else(|| Error::Unreachable(unreachable.join(", or "))))
+    }
+
+    async fn ask(
+        &self,
+        NodeUrl(node): &NodeUrl,
+        request: &Request<'_>,
+        timeout: Option<Duration>,
+    ) -> Result<Bytes, Error> {
+        let mut url = node.clone();
+        if let Ok(mut path) = url.path_segments_mut() {
+            path.pop_if_empty().extend(request.path);
+        }
+        let mut sending = self
+            .http
+            .request(request.method.clone(), url)
+            .query(request.query);
+        if let Some(timeout) = timeout {
+            sending = sending.timeout(timeout);
+        }
+        let address = || node.origin().ascii_serialization();
+        let lost = |error: reqwest::Error| {
+            let is_unsent = error.is_connect();
+            let cause = anyhow::Error::new(error).root_cause().to_string();
+            match is_unsent {
+                true => Error::Unreachable(format!("{} ({cause})", address())),
+                false => Error::NoReply(format!("no reply from {}: {cause}", address())),
+            }
+        };
+        let response = sending
+            .body(request.body.clone())
+            .send()
+            .await
+            .map_err(lost)?;
+        let status = response.status();
+        let body = response.bytes().await.map_err(lost)?;
+        let result = match status.is_success() {
+            true => Ok(body),
+            false => Err(Error::Refused(serde_json::from_slice(&body).map_err(
+                |_| {
+                    Error::NoReply(format!(
+                        "{} replied {status}, and not as Plait would",
+                        address()
+                    ))
+                },
+            )?)),
+        };
+        self.has_answered.store(true, Ordering::Relaxed);
+        result
+    }
+}
+
+fn may_repeat(request: &Request<'_>, error: &Error) -> bool {
+    let is_passing = !matches!(error, Error::Refused(problem) if !problem.retriable);
+    is_passing && (request.method == Method::GET || error.outcome() == Outcome::NotWritten)
+}
+
+/// The time that is left for trying one request again.
+pub(super) struct Retries<'a> {
+    client: &'a Client,
+    first_failure: Option<Instant>,
+}
+
+impl Retries<'_> {
+    /// Waits before the next try. `false` if there is to be none.
+    pub async fn pause(&mut self) -> bool {
+        let failing_for = self
+            .first_failure
+            .get_or_insert_with(Instant::now)
+            .elapsed();
+        let has_answered = self.client.has_answered.load(Ordering::Relaxed);
+        if !has_answered || failing_for >= self.client.retry_for {
+            return false;
+        }
+        tokio::time::sleep(RETRY_PAUSE).await;
+        true
+    }
+}

@@ -1,0 +1,81 @@
+//! Who is asking, and the broker that they may ask.
+
+use std::future::{Ready, ready};
+use std::sync::Arc;
+
+use actix_web::dev::Payload;
+use actix_web::{FromRequest, HttpRequest};
+
+use super::{Failure, Joined};
+use crate::auth::Principal;
+use crate::broker::{Broker, Error, Topic, TopicRef};
+use crate::config::nearest;
+use crate::ids::PartitionIndex;
+
+/// Bounds the work that a mistyped name can cause.
+const MOST_NAMES_COMPARED: usize = 2000;
+
+pub struct Caller {
+    pub broker: Broker,
+    pub who: Principal,
+}
+
+impl FromRequest for Caller {
+    type Error = Failure;
+    type Future = Ready<Result<Self, Failure>>;
+
+    fn from_request(request: &HttpRequest, _: &mut Payload) -> Self::Future {
+        ready(
+            match request.app_data::<Joined>().and_then(|joined| joined.get()) {
+                Some(broker) => Ok(Self {
+                    broker: broker.clone(),
+                    who: Principal::Anonymous,
+                }),
+                None => Err(Failure::not_here(
+                    "joining",
+                    "this node is waiting to join its cluster",
+                )
+                .hint("Start the other seeds. The node's log says which it is waiting for.")),
+            },
+        )
+    }
+}
+
+impl Caller {
+    pub fn topic(&self, name: &str) -> Result<Arc<Topic>, Failure> {
+        let topic = self.broker.topic(&self.who, TopicRef::Name(name));
+        topic.map_err(|error| self.explain(error))
+    }
+
+    /// Adds what this node knows to an error about a topic's name.
+    pub fn explain(&self, error: Error) -> Failure {
+        let Error::UnknownTopic(name) = &error else {
+            return error.into();
+        };
+        if !self.broker.is_ready() {
+            // The topic may only be missing from what this node has learnt so far.
+            return Failure::not_ready();
+        }
+        let topics = self.broker.topics(&self.who);
+        let names = topics
+            .iter()
+            .take(MOST_NAMES_COMPARED)
+            .map(|topic| topic.name.as_str());
+        match nearest(name, names) {
+            Some(name) => Failure::from(error).hint(format!("Did you mean {name:?}?")),
+            None => error.into(),
+        }
+    }
+
+    pub fn max_batch_bytes(&self, topic: &Topic) -> usize {
+        let node_bytes = self.broker.settings().max_batch_bytes;
+        topic.settings.max_batch_bytes.min(node_bytes)
+    }
+}
+
+pub fn existing_partition(index: i32, partitions: i32) -> Result<PartitionIndex, Failure> {
+    match (0..partitions).contains(&index) {
+        true => Ok(PartitionIndex(index)),
+        false => Err(Error::UnknownPartition(PartitionIndex(index)).into()),
+    }
+}

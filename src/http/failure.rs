@@ -1,0 +1,162 @@
+//! Every way that a request fails, as a status and a `Problem`.
+
+use std::fmt;
+
+use actix_web::http::StatusCode;
+use actix_web::{HttpResponse, ResponseError};
+
+use crate::broker::Error;
+use crate::client::{Outcome, Problem};
+use crate::ids::PartitionIndex;
+
+#[derive(Clone, Debug)]
+pub struct Failure {
+    status: StatusCode,
+    pub problem: Box<Problem>,
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        const RETRY: &str = "Try again. If it lasts, `plait cluster health` says what is down.";
+        const DESCRIBE: &str = "`plait topic describe` shows the partitions and their offsets.";
+        const FIX: &str = "Correct the request, and send it again.";
+        let (status, code, hint) = match &error {
+            Error::UnknownTopic(_) | Error::UnknownTopicId => (
+                404,
+                "unknown_topic",
+                "Create it with `plait topic create`, or POST /v1/topics.",
+            ),
+            Error::UnknownPartition(_) => (404, "unknown_partition", DESCRIBE),
+            Error::TopicExists(_) => (409, "topic_exists", "Use it, or choose another name."),
+            Error::InvalidTopicName(_) => (400, "invalid_topic_name", "Choose another name."),
+            Error::InvalidPartitions(_) => (400, "invalid_partitions", FIX),
+            Error::InvalidReplicas(_) => (400, "invalid_replicas", FIX),
+            Error::InvalidAssignment(_) => (400, "invalid_assignment", FIX),
+            Error::InvalidConfig(_) => (400, "invalid_config", FIX),
+            Error::InvalidRequest(_) => (400, "invalid_request", FIX),
+            Error::CorruptBatch(_) | Error::InvalidBatch(_) => (400, "invalid_record", FIX),
+            Error::TooLarge(_) => (413, "too_large", "Send less at once, or raise the limit."),
+            Error::OffsetOutOfRange { .. } => (416, "offset_out_of_range", DESCRIBE),
+            Error::OutOfOrderSequence { .. } | Error::StaleProducerEpoch => {
+                (409, "producer_conflict", "Start a new producer.")
+            }
+            Error::NotLeader(_) | Error::FencedTerm(_) | Error::UnknownTerm => {
+                (503, "leader_changed", RETRY)
+            }
+            Error::Unavailable(_) => (503, "unavailable", RETRY),
+            Error::OutcomeUnknown => (
+                503,
+                "outcome_unknown",
+                "Read to see whether it stands. A retry may write twice.",
+            ),
+            Error::DiskFull(_) => (507, "disk_full", "Free some disk, or delete a topic."),
+            Error::Damaged(_) => (500, "damaged", "The node's log says what is damaged."),
+        };
+        let mut failure = Self::new(status, code, error.to_string(), hint);
+        if error == Error::OutcomeUnknown {
+            failure.problem.outcome = Some(Outcome::Unknown);
+        }
+        failure
+    }
+}
+
+impl Failure {
+    pub fn new(status: u16, code: &str, message: impl Into<String>, hint: &str) -> Self {
+        Self {
+            status: StatusCode::from_u16(status).expect("statuses are constants"),
+            problem: Box::new(Problem {
+                code: code.into(),
+                message: message.into(),
+                hint: hint.into(),
+                retriable: matches!(status, 408 | 503),
+                outcome: None,
+                line: None,
+                records: Vec::new(),
+            }),
+        }
+    }
+
+    pub fn invalid(message: impl Into<String>) -> Self {
+        Error::InvalidRequest(message.into()).into()
+    }
+
+    pub fn too_large(message: impl Into<String>) -> Self {
+        Error::TooLarge(message.into()).into()
+    }
+
+    /// This node cannot serve now, though another may.
+    pub fn not_here(code: &str, message: &str) -> Self {
+        Self::new(
+            503,
+            code,
+            message,
+            "Try again shortly, or try another node.",
+        )
+    }
+
+    pub fn not_ready() -> Self {
+        Self::not_here(
+            "not_ready",
+            "this node is recovering, stopping, or has no controller",
+        )
+    }
+
+    pub fn no_route() -> Self {
+        let hint = "Topics are under /v1/topics, and health is at /v1/health.";
+        Self::new(404, "unknown_path", "there is nothing at this path", hint)
+    }
+
+    pub fn wrong_method() -> Self {
+        let hint = "GET reads, POST writes and creates, and DELETE deletes a topic.";
+        Self::new(
+            405,
+            "wrong_method",
+            "this path does not take that method",
+            hint,
+        )
+    }
+
+    pub fn hint(mut self, hint: impl Into<String>) -> Self {
+        self.problem.hint = hint.into();
+        self
+    }
+
+    pub fn in_partition(mut self, partition: PartitionIndex) -> Self {
+        self.problem
+            .message
+            .insert_str(0, &format!("partition {partition}: "));
+        self
+    }
+
+    pub fn at_line(mut self, line: usize) -> Self {
+        self.problem
+            .message
+            .insert_str(0, &format!("line {line}: "));
+        self.problem.line = Some(line);
+        self
+    }
+
+    /// A failed write was not written, unless it says otherwise.
+    pub fn of_write(mut self) -> Self {
+        self.problem.outcome.get_or_insert(Outcome::NotWritten);
+        self
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.problem.message)
+    }
+}
+
+impl std::error::Error for Failure {}
+
+impl ResponseError for Failure {
+    fn status_code(&self) -> StatusCode {
+        self.status
+    }
+
+    fn error_response(&self) -> HttpResponse {
+        HttpResponse::build(self.status).json(&self.problem)
+    }
+}

@@ -1,0 +1,224 @@
+//! What every connection and request passes before it reaches a handler.
+
+use std::any::Any;
+use std::net::{IpAddr, Shutdown, SocketAddr};
+use std::sync::Arc;
+use std::time::Instant;
+
+use actix_web::ResponseError;
+use actix_web::body::BoxBody;
+use actix_web::dev::{Extensions, ServiceRequest, ServiceResponse};
+use actix_web::http::header::{self, HeaderValue};
+use actix_web::middleware::Next;
+use actix_web::rt::net::TcpStream;
+use socket2::SockRef;
+use tokio::sync::Semaphore;
+
+use super::{Failure, Joined};
+
+/// The connections that a node takes before it has a broker to count them. Probes need few.
+const EARLY_CONNECTIONS: usize = 128;
+
+/// Counts connections.
+pub struct Door {
+    joined: Joined,
+    early: Arc<Semaphore>,
+}
+
+/// Marks a connection that has been turned away, and may have a request buffered all the same.
+struct TurnedAway;
+
+impl Door {
+    pub fn new(joined: Joined) -> Self {
+        Self {
+            joined,
+            early: Arc::new(Semaphore::new(EARLY_CONNECTIONS)),
+        }
+    }
+
+    /// Keeps a slot in `data`, which lives as long as the connection, or else closes it.
+    pub fn admit(&self, socket: &dyn Any, data: &mut Extensions) {
+        let is_admitted = match self.joined.get() {
+            Some(broker) => broker
+                .admission()
+                .connect()
+                .map(|slot| data.insert(slot))
+                .is_some(),
+            None => self
+                .early
+                .clone()
+                .try_acquire_owned()
+                .map(|slot| data.insert(slot))
+                .is_ok(),
+        };
+        if is_admitted {
+            return;
+        }
+        data.insert(TurnedAway);
+        if let Some(socket) = socket.downcast_ref::<TcpStream>() {
+            // Waiting for its request would hold the descriptor that the limit is there to save.
+            let body = serde_json::json!(too_many_connections().of_write().problem).to_string();
+            let reply = format!(
+                "HTTP/1.1 503 Service Unavailable\r\nconnection: close\r\n\
+                 content-type: application/json\r\ncontent-length: {}\r\n\r\n{body}",
+                body.len()
+            );
+            let socket = SockRef::from(socket);
+            let _ = socket.send(reply.as_bytes());
+            let _ = socket.shutdown(Shutdown::Both);
+        }
+    }
+}
+
+fn too_many_connections() -> Failure {
+    Failure::not_here(
+        "too_many_connections",
+        "this node has all the connections that it may",
+    )
+}
+
+/// Keeps web pages from using a visitor's browser to reach the node.
+#[derive(Clone, Copy)]
+pub struct Policy {
+    is_loopback: bool,
+}
+
+impl Policy {
+    pub fn new(listener: SocketAddr) -> Self {
+        Self {
+            is_loopback: listener.ip().to_canonical().is_loopback(),
+        }
+    }
+
+    fn check(
+        self,
+        host: Option<&str>,
+        origin: Option<&str>,
+        advertised: Option<&str>,
+    ) -> Result<(), Failure> {
+        // A page's owner can point its name at 127.0.0.1, and it is then of the same origin.
+        // Beyond loopback, a node is reached by names that it cannot know.
+        if let Some(name) = host.filter(|_| self.is_loopback).map(host_name) {
+            let is = |own: &str| name.eq_ignore_ascii_case(own);
+            let is_address = name.parse::<IpAddr>().is_ok();
+            if !(is_address || is("localhost") || advertised.map(host_name).is_some_and(is)) {
+                let hint = "Use 127.0.0.1 or localhost, or set http_advertise to this name.";
+                let message = format!("this node does not answer to the name {name:?}");
+                return Err(Failure::new(403, "foreign_host", message, hint));
+            }
+        }
+        let Some(origin) = origin else { return Ok(()) };
+        match (origin.split_once("://"), host) {
+            (Some((_, page)), Some(host)) if page.eq_ignore_ascii_case(host) => Ok(()),
+            _ => {
+                let message = format!("pages from {origin:?} may not use this node");
+                let hint = "Call it from a server, not from a web page.";
+                Err(Failure::new(403, "foreign_origin", message, hint))
+            }
+        }
+    }
+}
+
+fn host_name(authority: &str) -> &str {
+    match authority.strip_prefix('[') {
+        Some(bracketed) => bracketed.split(']').next(),
+        None => authority.split(':').next(),
+    }
+    .unwrap_or_default()
+}
+
+fn screen(request: &ServiceRequest) -> Result<(), Failure> {
+    if request.conn_data::<TurnedAway>().is_some() {
+        return Err(too_many_connections());
+    }
+    let text = |name| {
+        request
+            .headers()
+            .get(name)
+            .map(|value| value.to_str().unwrap_or_default())
+    };
+    let broker = request.app_data::<Joined>().and_then(|joined| joined.get());
+    let advertised = broker.map(|broker| broker.settings().http_advertise.as_str());
+    let policy = request.app_data::<Policy>().expect("the app has a policy");
+    policy.check(text(header::HOST), text(header::ORIGIN), advertised)
+}
+
+pub async fn check(
+    request: ServiceRequest,
+    next: Next<BoxBody>,
+) -> actix_web::Result<ServiceResponse> {
+    let began = Instant::now();
+    let is_write = !request.method().is_safe();
+    let mut response = match screen(&request) {
+        Ok(()) => next.call(request).await?,
+        Err(failure) => request.error_response(failure),
+    };
+    let failure = response
+        .response()
+        .error()
+        .and_then(|error| error.as_error::<Failure>());
+    if let Some(failure) = failure.filter(|_| is_write).cloned() {
+        response = response.into_response(failure.of_write().error_response());
+    }
+    for (name, value) in [
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::CROSS_ORIGIN_RESOURCE_POLICY, "same-origin"),
+        (header::CACHE_CONTROL, "no-store"),
+    ] {
+        response
+            .headers_mut()
+            .insert(name, HeaderValue::from_static(value));
+    }
+    count(&response, is_write, began);
+    Ok(response)
+}
+
+/// Labels come from the table of routes, never from the client's text.
+fn count(response: &ServiceResponse, is_write: bool, began: Instant) {
+    let route = response
+        .request()
+        .match_pattern()
+        .unwrap_or_else(|| "none".into());
+    let kind = if is_write { "write" } else { "read" };
+    let status = response.status().as_str().to_owned();
+    metrics::histogram!(
+        "plait_http_request_seconds", "route" => route, "kind" => kind, "status" => status
+    )
+    .record(began.elapsed());
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn refusal(listener: &str, host: &str, origin: Option<&str>) -> Option<String> {
+        let policy = Policy::new(listener.parse().unwrap());
+        let checked = policy.check(Some(host), origin, Some("broker.test:80"));
+        checked.err().map(|failure| failure.problem.code)
+    }
+
+    #[test]
+    fn a_name_rebound_to_loopback_is_refused() {
+        for host in ["127.0.0.1:80", "[::1]:80", "LOCALHOST", "broker.test:9"] {
+            assert_eq!(refusal("127.0.0.1:80", host, None), None, "{host}");
+        }
+        for host in [
+            "evil.test",
+            "localhost.evil.test:80",
+            "127.0.0.1.evil.test",
+            "",
+        ] {
+            assert_eq!(refusal("127.0.0.1:80", host, None).unwrap(), "foreign_host");
+        }
+        assert_eq!(refusal("0.0.0.0:80", "any.test", None), None);
+    }
+
+    #[test]
+    fn only_a_page_from_the_node_itself_may_call_it() {
+        let from = |origin| refusal("0.0.0.0:80", "localhost:80", Some(origin));
+        assert_eq!(from("http://localhost:80"), None);
+        for origin in ["http://localhost:3000", "https://evil.test", "null", ""] {
+            assert_eq!(from(origin).unwrap(), "foreign_origin");
+        }
+    }
+}

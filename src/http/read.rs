@@ -1,0 +1,158 @@
+//! Reading records from a place in a topic, or one value by its offset.
+
+use std::ops::RangeInclusive;
+use std::str::FromStr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use actix_web::http::header::{ACCEPT, CONTENT_SECURITY_POLICY, ContentType};
+use actix_web::web::Path;
+use actix_web::{HttpRequest, HttpResponse};
+use bytes::Bytes;
+
+use super::caller::{Caller, existing_partition};
+use super::cursor::Cursor;
+use super::follow::{EVENTS, LINES, follow};
+use super::page::{Format, Reading};
+use super::query::{Query, parse};
+use super::stored::{Stored, load};
+use super::transfer::Outgoing;
+use super::{Failure, Reply};
+use crate::broker::Topic;
+use crate::client::Start;
+use crate::ids::Offset;
+
+const DEFAULT_LIMIT: u64 = 1000;
+const LONGEST_POLL: Duration = Duration::from_secs(60);
+
+pub async fn records(caller: Caller, request: HttpRequest, name: Path<String>) -> Reply {
+    let query = Query::of(
+        &request,
+        &["from", "partition", "cursor", "limit", "wait_ms"],
+    )?;
+    let limit = query
+        .parsed::<std::num::NonZeroU64>("limit")?
+        .map(u64::from);
+    let wait = query
+        .parsed::<u32>("wait_ms")?
+        .map(|ms| Duration::from_millis(ms.into()));
+    let topic = caller.topic(&name)?;
+    let cursor = cursor(&caller, &topic, &request, &query).await?;
+    let format = format(&request);
+    if format != Format::Document {
+        let reading = Reading {
+            cursor,
+            format,
+            left: limit.unwrap_or(u64::MAX),
+        };
+        return follow(caller, topic, reading, wait).await;
+    }
+    let mut reading = Reading {
+        cursor,
+        format,
+        left: limit.unwrap_or(DEFAULT_LIMIT),
+    };
+    let wait = wait.unwrap_or_default().min(LONGEST_POLL);
+    let (page, lease) = reading.next_page(&caller, &topic, wait).await?;
+    Ok(HttpResponse::Ok()
+        .content_type(ContentType::json())
+        .body(Outgoing::new(page, lease)))
+}
+
+fn format(request: &HttpRequest) -> Format {
+    let accepted = request
+        .headers()
+        .get(ACCEPT)
+        .and_then(|types| types.to_str().ok());
+    match accepted.unwrap_or_default() {
+        types if types.contains(EVENTS) => Format::Events,
+        types if types.contains(LINES) => Format::Lines,
+        _ => Format::Document,
+    }
+}
+
+/// A client resumes by repeating its first request with a cursor, so a cursor beats the rest.
+async fn cursor(
+    caller: &Caller,
+    topic: &Arc<Topic>,
+    request: &HttpRequest,
+    query: &Query<'_>,
+) -> Result<Cursor, Failure> {
+    let start = query.parsed("from")?.unwrap_or(Start::Beginning);
+    let partitions = query.parsed("partition")?;
+    let resumed: Option<Cursor> = match request.headers().get("last-event-id") {
+        Some(id) if !id.is_empty() => {
+            Some(parse("Last-Event-ID", id.to_str().unwrap_or_default())?)
+        }
+        _ => query.parsed("cursor")?,
+    };
+    if let Some(cursor) = resumed {
+        cursor.check(topic)?;
+        return Ok(cursor);
+    }
+    let Partitions(partitions) = partitions.unwrap_or(Partitions(0..=topic.partition_count() - 1));
+    Cursor::at(caller, topic, partitions, start).await
+}
+
+struct Partitions(RangeInclusive<i32>);
+
+impl FromStr for Partitions {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let (first, last) = text.split_once('-').unwrap_or((text, text));
+        match (first.parse(), last.parse()) {
+            (Ok(first), Ok(last)) => Ok(Self(first..=last)),
+            _ => Err("expected a number, or a range such as 0-3"),
+        }
+    }
+}
+
+pub async fn value(
+    caller: Caller,
+    request: HttpRequest,
+    path: Path<(String, String, String)>,
+) -> Reply {
+    Query::of(&request, &[])?;
+    let (name, partition, offset) = path.into_inner();
+    let topic = caller.topic(&name)?;
+    let partition =
+        existing_partition(parse("the partition", &partition)?, topic.partition_count())?;
+    let offset = Offset(
+        parse::<u64>("the offset", &offset)?
+            .try_into()
+            .unwrap_or(i64::MAX),
+    );
+    let missing = move || {
+        let message = format!("partition {partition} has no record at offset {offset}");
+        let hint = "`plait topic describe` shows the partitions and their offsets.";
+        Failure::new(404, "unknown_offset", message, hint)
+    };
+    let render = move |stored: &[Stored], _| {
+        let first = stored
+            .iter()
+            .find_map(|from| Some((from.records().next()?, from)));
+        let (record, from) = first.ok_or_else(missing)?;
+        let record = Some(record?)
+            .filter(|record| record.offset == offset)
+            .ok_or_else(missing)?;
+        Ok(match record.value {
+            None => (Bytes::new(), true),
+            Some(value) => (from.detach(value), false),
+        })
+    };
+    let position = std::iter::once((partition, offset));
+    let (value, lease, is_null) =
+        match load(&caller, &topic, position, Duration::ZERO, render).await {
+            Err(failure) if failure.problem.code == "offset_out_of_range" => return Err(missing()),
+            loaded => loaded?,
+        };
+    if is_null {
+        return Ok(HttpResponse::NoContent().finish());
+    }
+    // Whatever the value holds, a browser must not run it.
+    Ok(HttpResponse::Ok()
+        .content_type(ContentType::octet_stream())
+        .insert_header((CONTENT_SECURITY_POLICY, "sandbox"))
+        .body(Outgoing::new(value, lease)))
+}

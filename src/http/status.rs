@@ -1,0 +1,62 @@
+//! Health, metrics and injected faults.
+
+use std::time::Duration;
+
+use actix_web::http::StatusCode;
+use actix_web::web::Payload;
+use actix_web::{HttpRequest, HttpResponse};
+use serde::Deserialize;
+use serde_json::json;
+
+use super::caller::Caller;
+use super::query::Query;
+use super::{Failure, Reply, transfer};
+use crate::broker::Fault;
+use crate::telemetry::render_metrics;
+
+pub async fn live() -> HttpResponse {
+    HttpResponse::Ok().json(json!({"live": true}))
+}
+
+pub async fn ready(caller: Caller) -> Reply {
+    match caller.broker.is_ready() {
+        true => Ok(HttpResponse::Ok().json(json!({"ready": true}))),
+        false => Err(Failure::not_ready()),
+    }
+}
+
+/// A 200 whether or not the cluster is healthy: the document says which.
+pub async fn cluster(caller: Caller) -> HttpResponse {
+    transfer::json(
+        &caller.broker,
+        StatusCode::OK,
+        &caller.broker.health(&caller.who),
+    )
+}
+
+/// Takes no turn and no lease, since an overloaded node is the one that must be scraped.
+pub async fn metrics() -> actix_web::Result<HttpResponse> {
+    let text = actix_web::web::block(render_metrics).await?;
+    Ok(HttpResponse::Ok()
+        .content_type("text/plain; version=0.0.4; charset=utf-8")
+        .body(text))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Injection {
+    fault: Fault,
+    duration_ms: u32,
+}
+
+pub async fn inject(caller: Caller, request: HttpRequest, payload: Payload) -> Reply {
+    Query::of(&request, &[])?;
+    let Injection { fault, duration_ms } =
+        transfer::read_document(&caller.broker, &request, payload).await?;
+    caller.broker.inject(
+        &caller.who,
+        fault,
+        Duration::from_millis(duration_ms.into()),
+    )?;
+    Ok(HttpResponse::Ok().json(json!({"injected": true})))
+}

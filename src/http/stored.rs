@@ -1,0 +1,145 @@
+//! Fetches stored batches and turns them into a reply, within a lease on memory.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use super::caller::Caller;
+use super::offload::{self, Work};
+use super::{Failure, transfer};
+use crate::broker::{Error, FetchPartition, Lease, Reach, Topic};
+use crate::ids::{Offset, PartitionIndex};
+use crate::record::{Batch, BatchError, Record};
+
+const MOST_FETCH_BYTES: usize = 2 << 20;
+/// How much larger than its batches a reply is allowed to be, when memory is plentiful.
+const GROWTH: usize = 16;
+const LEAST_LEASE_BYTES: usize = 16 << 10;
+
+/// What one partition had to give, from `offset` on.
+pub struct Stored {
+    pub partition: PartitionIndex,
+    offset: Offset,
+    pub end: Offset,
+    batches: Vec<Batch>,
+}
+
+impl Stored {
+    pub fn records(&self) -> impl Iterator<Item = Result<Record, Failure>> {
+        let records = self.batches.iter().flat_map(Batch::records);
+        records
+            .filter(|record| {
+                !record
+                    .as_ref()
+                    .is_ok_and(|record| record.offset < self.offset)
+            })
+            .map(|record| record.map_err(|error| damaged(error, self.partition)))
+    }
+
+    /// The offset after the last that the batches span.
+    pub fn spanned_end(&self) -> Offset {
+        let last = self.batches.last().map(Batch::header);
+        last.map_or(self.offset, |last| {
+            Offset(last.base_offset.0 + i64::from(last.offset_count))
+        })
+    }
+
+    /// Makes a field of the first record stop keeping the batches alive.
+    pub fn detach(&self, field: Bytes) -> Bytes {
+        match self.batches.first().is_some_and(Batch::is_compressed) {
+            true => field,
+            false => Bytes::copy_from_slice(&field),
+        }
+    }
+}
+
+fn damaged(error: BatchError, partition: PartitionIndex) -> Failure {
+    let error = Error::Damaged(format!("a stored batch cannot be read: {error}"));
+    Failure::from(error).in_partition(partition)
+}
+
+/// Waits up to `wait` for records, and gives `render` what there is and how many bytes to aim for.
+///
+/// A partition that cannot be read fails the whole call, so that it never looks like an empty one.
+pub async fn load<T: Send + 'static>(
+    caller: &Caller,
+    topic: &Arc<Topic>,
+    positions: impl Iterator<Item = (PartitionIndex, Offset)>,
+    wait: Duration,
+    render: impl FnOnce(&[Stored], usize) -> Result<(Bytes, T), Failure> + Clone + Send + 'static,
+) -> Result<(Bytes, Lease, T), Failure> {
+    let Caller { broker, who } = caller;
+    let admission = broker.admission();
+    let wanted = Vec::from_iter(positions.map(|(partition, offset)| FetchPartition {
+        topic: topic.clone(),
+        partition,
+        offset,
+        max_bytes: MOST_FETCH_BYTES,
+        term: None,
+        last_fetched_term: None,
+    }));
+    let ready_bytes = tokio::select! {
+        bytes = broker.await_records(who, &wanted, 1, wait, Reach::Anywhere) => bytes,
+        () = broker.stopping() => return Err(Failure::not_here("stopping", "this node is stopping")),
+    };
+    let hoped_bytes = ready_bytes.saturating_mul(GROWTH).max(LEAST_LEASE_BYTES);
+    let mut lease = transfer::room(admission.reply_up_to(hoped_bytes)).await?;
+    let fetch_bytes = (lease.bytes() / 4).min(MOST_FETCH_BYTES);
+    // A batch or a record comes whole, and may not fit. It is then dropped, and read again once
+    // there is room: waiting with it in hand would hold memory that no lease covers.
+    loop {
+        let stored = fetch(caller, &wanted, fetch_bytes).await?;
+        let batches = || stored.iter().flat_map(|stored| &stored.batches);
+        let stored_bytes: usize = batches().map(|batch| batch.bytes().len()).sum();
+        let work = match batches().any(Batch::is_compressed) {
+            true => Work::Decompressing,
+            false => Work::Plain(stored_bytes),
+        };
+        let mut needed_bytes = lease.bytes().max(stored_bytes * 2);
+        if let Some(covered) = admission.cover_reply(lease, needed_bytes) {
+            let (render, room_bytes) = (render.clone(), needed_bytes - stored_bytes);
+            let (reply, more) = offload::run(work, move || render(&stored, room_bytes)).await?;
+            if let Some(lease) = admission.cover_reply(covered, reply.len()) {
+                return Ok((reply, lease, more));
+            }
+            needed_bytes = reply.len();
+        } else {
+            drop(stored);
+        }
+        lease = transfer::room(admission.reply(needed_bytes)).await?;
+    }
+}
+
+async fn fetch(
+    Caller { broker, who }: &Caller,
+    wanted: &[FetchPartition],
+    max_bytes: usize,
+) -> Result<Vec<Stored>, Failure> {
+    let results = broker.fetch(who, wanted, max_bytes, Reach::Anywhere).await;
+    let stored = wanted.iter().zip(results).map(|(asked, result)| {
+        let (partition, offset) = (asked.partition, asked.offset);
+        let fetched = result.map_err(|error| unreadable(error, offset).in_partition(partition))?;
+        let batches = fetched.records.into_iter().flat_map(Batch::split);
+        let batches = batches
+            .collect::<Result<_, _>>()
+            .map_err(|error| damaged(error, partition))?;
+        Ok(Stored {
+            partition,
+            offset,
+            end: fetched.high_watermark,
+            batches,
+        })
+    });
+    stored.collect()
+}
+
+fn unreadable(error: Error, offset: Offset) -> Failure {
+    match error {
+        Error::OffsetOutOfRange { start, .. } if offset < start => {
+            let message = format!("offset {offset} is gone, and the first that is kept is {start}");
+            Failure::new(410, "offset_gone", message, "Begin again with from=start.")
+        }
+        other => other.into(),
+    }
+}

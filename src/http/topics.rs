@@ -1,0 +1,138 @@
+//! Creating, listing, describing and deleting topics.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use actix_web::HttpRequest;
+use actix_web::http::StatusCode;
+use actix_web::web::{Path, Payload};
+use futures_util::{StreamExt, stream};
+use serde_json::Value;
+use tokio::time::{Instant, timeout_at};
+
+use super::caller::Caller;
+use super::cursor::{LOOKUPS_AT_ONCE, bounds};
+use super::query::Query;
+use super::{Reply, transfer};
+use crate::broker::{NewTopic, Topic, TopicRef};
+use crate::client::{CreateTopic, PartitionInfo, TopicInfo, TopicList};
+
+/// A description is most needed when part of the cluster is down, so it does not wait for that.
+const OFFSETS_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub async fn create(caller: Caller, request: HttpRequest, payload: Payload) -> Reply {
+    Query::of(&request, &[])?;
+    let asked: CreateTopic = transfer::read_document(&caller.broker, &request, payload).await?;
+    let config = asked
+        .config
+        .into_iter()
+        .flatten()
+        .map(|(name, value)| match value {
+            Value::String(text) => (name, text),
+            other => (name, other.to_string()),
+        });
+    let new = NewTopic {
+        name: asked.name,
+        partitions: asked.partitions,
+        replicas: asked.replicas,
+        config: config.collect(),
+        ..NewTopic::default()
+    };
+    let topic = caller.broker.create_topic(&caller.who, new).await?;
+    Ok(transfer::json(
+        &caller.broker,
+        StatusCode::CREATED,
+        &summary(&caller, &topic),
+    ))
+}
+
+pub async fn list(caller: Caller, request: HttpRequest) -> Reply {
+    Query::of(&request, &[])?;
+    let mut topics = caller.broker.topics(&caller.who);
+    topics.sort_by(|a, b| a.name.cmp(&b.name));
+    let topics = topics.iter().map(|topic| summary(&caller, topic)).collect();
+    Ok(transfer::json(
+        &caller.broker,
+        StatusCode::OK,
+        &TopicList { topics },
+    ))
+}
+
+pub async fn delete(caller: Caller, request: HttpRequest, name: Path<String>) -> Reply {
+    Query::of(&request, &[])?;
+    let deleted = caller
+        .broker
+        .delete_topic(&caller.who, TopicRef::Name(&name))
+        .await;
+    let topic = deleted.map_err(|error| caller.explain(error))?;
+    Ok(transfer::json(
+        &caller.broker,
+        StatusCode::OK,
+        &summary(&caller, &topic),
+    ))
+}
+
+pub async fn describe(caller: Caller, request: HttpRequest, name: Path<String>) -> Reply {
+    let wants_offsets = Query::of(&request, &["offsets"])?.parsed("offsets")?;
+    let topic = caller.topic(&name)?;
+    let views = caller.broker.partitions(&topic).into_iter();
+    let mut partitions = Vec::from_iter(views.map(|view| PartitionInfo {
+        partition: view.index,
+        leader: view.leader,
+        term: view.term,
+        replicas: view.replicas,
+        in_sync: view.in_sync,
+        offline: view.offline,
+        start_offset: None,
+        end_offset: None,
+        error: None,
+    }));
+    if wants_offsets.unwrap_or(true) {
+        let deadline = Instant::now() + OFFSETS_TIMEOUT;
+        let fill = |partition| fill_offsets(&caller, &topic, partition, deadline);
+        stream::iter(&mut partitions)
+            .for_each_concurrent(LOOKUPS_AT_ONCE, fill)
+            .await;
+    }
+    Ok(transfer::json(
+        &caller.broker,
+        StatusCode::OK,
+        &info(&caller, &topic, partitions),
+    ))
+}
+
+async fn fill_offsets(
+    caller: &Caller,
+    topic: &Arc<Topic>,
+    info: &mut PartitionInfo,
+    deadline: Instant,
+) {
+    if info.leader.is_none() {
+        info.error = Some("it has no leader".into());
+        return;
+    }
+    match timeout_at(deadline, bounds(caller, topic, info.partition)).await {
+        Ok(Ok((start, end))) => (info.start_offset, info.end_offset) = (Some(start), Some(end)),
+        Ok(Err(error)) => info.error = Some(error.to_string()),
+        Err(_) => info.error = Some("its leader did not answer in time".into()),
+    }
+}
+
+fn summary(caller: &Caller, topic: &Topic) -> TopicInfo {
+    info(caller, topic, topic.partition_count())
+}
+
+fn info<Partitions>(
+    caller: &Caller,
+    topic: &Topic,
+    partitions: Partitions,
+) -> TopicInfo<Partitions> {
+    TopicInfo {
+        name: topic.name.clone(),
+        id: topic.id.to_string(),
+        replicas: topic.replicas,
+        config: topic.config.clone(),
+        max_batch_bytes: caller.max_batch_bytes(topic),
+        partitions,
+    }
+}

@@ -1,0 +1,202 @@
+//! Reads bodies and writes replies under leases, and gives up on clients that stall.
+
+use std::cell::RefCell;
+use std::io;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use actix_web::body::{BodySize, BoxBody, MessageBody};
+use actix_web::http::StatusCode;
+use actix_web::http::header::{CONTENT_ENCODING, CONTENT_LENGTH, ContentType};
+use actix_web::web::Payload;
+use actix_web::{HttpRequest, HttpResponse};
+use bytes::{Buf, Bytes};
+use futures_util::StreamExt;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::task::JoinHandle;
+use tokio::time::{sleep, timeout};
+
+use super::Failure;
+use crate::broker::{Admission, Broker, Lease};
+
+/// What a connection is handed at a time, and so the most that it holds without a lease.
+const CHUNK_BYTES: usize = 64 << 10;
+/// A body of unknown length is leased this much at first, then the next, then its limit.
+const UNKNOWN_LENGTH_STEPS: [usize; 2] = [64 << 10, 2 << 20];
+/// The documents that describe a topic or a fault are small, and grow manyfold when parsed.
+const DOCUMENT_BYTES: usize = 64 << 10;
+const ROOM_TIMEOUT: Duration = Duration::from_secs(8);
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// Waits for a lease, but not for so long that the client would rather be told.
+pub async fn room(lease: impl Future<Output = Lease>) -> Result<Lease, Failure> {
+    let busy = |_| Failure::not_here("busy", "this node's memory for requests is all in use");
+    timeout(ROOM_TIMEOUT, lease).await.map_err(busy)
+}
+
+/// The whole body. Keep the lease for as long as the body, or what is made of it.
+pub async fn read_body(
+    admission: &Admission,
+    request: &HttpRequest,
+    mut payload: Payload,
+    limit_bytes: usize,
+) -> Result<(Bytes, Lease), Failure> {
+    let headers = request.headers();
+    if headers
+        .get(CONTENT_ENCODING)
+        .is_some_and(|coding| coding != "identity")
+    {
+        let hint = "Send it uncompressed, without Content-Encoding.";
+        return Err(Failure::new(
+            415,
+            "encoded_body",
+            "the body is encoded",
+            hint,
+        ));
+    }
+    let too_large = || Failure::too_large(format!("the body is over {limit_bytes} bytes"));
+    let declared = headers
+        .get(CONTENT_LENGTH)
+        .and_then(|text| text.to_str().ok()?.parse().ok());
+    if declared.is_some_and(|bytes: usize| bytes > limit_bytes) {
+        return Err(too_large());
+    }
+    let mut lease = room(admission.request(declared.unwrap_or(UNKNOWN_LENGTH_STEPS[0]))).await?;
+    let mut body = Vec::with_capacity(declared.unwrap_or(0));
+    while let Some(chunk) = next_chunk(&mut payload, &lease).await? {
+        let length = body.len() + chunk.len();
+        if length > limit_bytes {
+            return Err(too_large());
+        }
+        if length > lease.bytes() {
+            // Each step is in a larger lane than the last, so holding one never blocks the next.
+            let step = UNKNOWN_LENGTH_STEPS
+                .into_iter()
+                .find(|step| *step >= length);
+            lease = room(admission.request(step.unwrap_or(limit_bytes))).await?;
+        }
+        body.extend_from_slice(&chunk);
+        lease.progress(chunk.len());
+    }
+    Ok((body.into(), lease))
+}
+
+async fn next_chunk(payload: &mut Payload, lease: &Lease) -> Result<Option<Bytes>, Failure> {
+    tokio::select! {
+        biased;
+        chunk = payload.next() => {
+            let cut_short = |error| Failure::invalid(format!("the body was cut short: {error}"));
+            return chunk.transpose().map_err(cut_short);
+        }
+        () = lease.stalled() => {}
+        () = sleep(SILENCE_TIMEOUT) => {}
+    }
+    Err(Failure::new(
+        408,
+        "stalled",
+        "the body came too slowly",
+        "Send it without pausing.",
+    ))
+}
+
+pub async fn read_document<T: DeserializeOwned>(
+    broker: &Broker,
+    request: &HttpRequest,
+    payload: Payload,
+) -> Result<T, Failure> {
+    let limit_bytes = broker.settings().max_request_bytes.min(DOCUMENT_BYTES);
+    let (body, _lease) = read_body(broker.admission(), request, payload, limit_bytes).await?;
+    let json = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body);
+    if !json.trim_ascii_start().starts_with(b"{") {
+        return Err(Failure::invalid("the body must be a JSON object"));
+    }
+    serde_json::from_slice(json).map_err(|error| Failure::invalid(format!("in the body: {error}")))
+}
+
+/// A JSON reply, charged to the budget if it is large.
+pub fn json(broker: &Broker, status: StatusCode, document: &impl Serialize) -> HttpResponse {
+    let bytes = Bytes::from(serde_json::to_vec(document).expect("documents serialise"));
+    let body = match bytes.len() {
+        ..=CHUNK_BYTES => BoxBody::new(bytes),
+        length => BoxBody::new(Outgoing::new(
+            bytes,
+            broker.admission().overdraw_reply(length),
+        )),
+    };
+    HttpResponse::build(status)
+        .content_type(ContentType::json())
+        .body(body)
+}
+
+/// A reply on its way to a client. If the client stalls while others wait for memory, the rest of
+/// the reply is dropped, and the connection is cut when the client comes back for it.
+pub struct Outgoing {
+    total_bytes: usize,
+    /// `None` once given up.
+    unsent: Rc<RefCell<Option<Unsent>>>,
+    /// A task of its own, since a blocked connection does not poll its body.
+    watchdog: JoinHandle<()>,
+}
+
+struct Unsent {
+    bytes: Bytes,
+    lease: Rc<Lease>,
+}
+
+impl Outgoing {
+    pub fn new(bytes: Bytes, lease: Lease) -> Self {
+        let total_bytes = bytes.len();
+        let lease = Rc::new(lease);
+        let unsent = Rc::new(RefCell::new(Some(Unsent {
+            bytes,
+            lease: lease.clone(),
+        })));
+        let watched = unsent.clone();
+        let watchdog = tokio::task::spawn_local(async move {
+            lease.stalled().await;
+            watched.take();
+        });
+        Self {
+            total_bytes,
+            unsent,
+            watchdog,
+        }
+    }
+}
+
+impl Iterator for Outgoing {
+    type Item = io::Result<Bytes>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let mut unsent = self.unsent.borrow_mut();
+        let Some(Unsent { bytes, lease }) = &mut *unsent else {
+            return Some(Err(io::Error::other("the client read too slowly")));
+        };
+        // A slice would keep the whole reply alive in the connection's buffer.
+        let chunk = Bytes::copy_from_slice(&bytes[..bytes.len().min(CHUNK_BYTES)]);
+        bytes.advance(chunk.len());
+        lease.progress(chunk.len());
+        (!chunk.is_empty()).then_some(Ok(chunk))
+    }
+}
+
+impl MessageBody for Outgoing {
+    type Error = io::Error;
+
+    fn size(&self) -> BodySize {
+        BodySize::Sized(self.total_bytes as u64)
+    }
+
+    fn poll_next(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<Option<io::Result<Bytes>>> {
+        Poll::Ready(self.get_mut().next())
+    }
+}
+
+impl Drop for Outgoing {
+    fn drop(&mut self) {
+        self.watchdog.abort();
+    }
+}
