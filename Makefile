@@ -1,0 +1,19 @@
+# Each target installs what it is missing, and says so. ARGS is passed on to what it runs:
+#     make run ARGS="--nodes 5"
+
+.PHONY: build run test bench help
+
+build: ## Build target/release/plait
+	@scripts/cargo build --release --locked --target-dir target
+
+run: build ## Start a local three-node cluster
+	@exec target/release/plait dev $(ARGS)
+
+test: ## Run the tests
+	@scripts/cargo test --locked $(ARGS)
+
+bench: build ## Measure Plait beside its peers
+	@bench/run $(ARGS)
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-6s %s\n", $$1, $$2 }' Makefile
