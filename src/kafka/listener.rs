@@ -18,7 +18,6 @@ use super::call::Shared;
 use super::{Closed, connection};
 use crate::broker::Broker;
 
-const BACKLOG: i32 = 4096;
 /// Finds clients whose machine has gone, which would otherwise keep their slots for ever.
 const KEEPALIVE: TcpKeepalive = TcpKeepalive::new().with_time(Duration::from_secs(60));
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
@@ -90,7 +89,6 @@ pub async fn serve(listener: std::net::TcpListener, broker: Broker, runtimes: Ve
 
 fn register(listener: std::net::TcpListener) -> io::Result<TcpListener> {
     listener.set_nonblocking(true)?;
-    SockRef::from(&listener).listen(BACKLOG)?;
     TcpListener::from_std(listener)
 }
 

@@ -127,6 +127,7 @@ impl Cluster {
                 .map(|node| node.seeds.clone())
                 .unwrap_or_default(),
             flags: Vec::new(),
+            open_files: None,
             log_path: self.folder.path().join(format!("log-{place}")),
             process: Mutex::new(None),
         });

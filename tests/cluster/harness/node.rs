@@ -2,11 +2,12 @@
 
 use std::fs::File;
 use std::net::SocketAddr;
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, ExitStatus, Stdio};
 
 use parking_lot::Mutex;
-use rustix::process::Signal;
+use rustix::process::{Resource, Rlimit, Signal, setrlimit};
 
 use super::{Process, Ran, Reply, plait, request, run, wait_for, wait_until};
 
@@ -21,6 +22,8 @@ pub struct Node {
     pub data_dir: PathBuf,
     pub seeds: Vec<SocketAddr>,
     pub flags: Vec<String>,
+    /// A hard limit on the process's file descriptors.
+    pub open_files: Option<u64>,
     pub(super) log_path: PathBuf,
     pub(super) process: Mutex<Option<Process>>,
 }
@@ -48,6 +51,14 @@ impl Node {
             .stdin(Stdio::piped())
             .stdout(Stdio::null())
             .stderr(log.unwrap());
+        if let Some(limit) = self.open_files {
+            let limit = Rlimit {
+                current: Some(limit),
+                maximum: Some(limit),
+            };
+            // SAFETY: the closure makes one system call, and allocates nothing.
+            unsafe { command.pre_exec(move || Ok(setrlimit(Resource::Nofile, limit)?)) };
+        }
         *process = Some(Process(command.spawn().expect("plait starts")));
     }
 
@@ -142,8 +153,17 @@ impl Node {
     }
 
     pub fn resident_bytes(&self) -> u64 {
+        self.memory_bytes("VmRSS:")
+    }
+
+    /// The most that the process has held. Without `/proc`, what it holds now.
+    pub fn peak_resident_bytes(&self) -> u64 {
+        self.memory_bytes("VmHWM:")
+    }
+
+    fn memory_bytes(&self, field: &str) -> u64 {
         let kib = match std::fs::read_to_string(format!("/proc/{}/status", self.pid())) {
-            Ok(status) => status.split_once("VmRSS:").unwrap().1.to_owned(),
+            Ok(status) => status.split_once(field).unwrap().1.to_owned(),
             Err(_) => {
                 let pid = self.pid().to_string();
                 run(Command::new("ps").args(["-o", "rss=", "-p", &pid]), b"").text()

@@ -1,0 +1,10 @@
+//! The Kafka protocol, through librdkafka (`stock`) and request by request (`wire`).
+
+mod admin;
+mod bad_input;
+mod clients;
+mod failover;
+mod overload;
+mod requests;
+pub mod stock;
+pub mod wire;
