@@ -253,6 +253,15 @@ impl Broker {
                 results.push(result);
             }
         }
+        let failed = partitions
+            .iter()
+            .zip(&mut results)
+            .filter_map(|(partition, result)| {
+                let error = result.as_mut().err()?;
+                Some((Wanted::of(partition).ok()?.group, error))
+            });
+        let failed = failed.collect();
+        self.name_successors(failed).await;
         results
     }
 

@@ -85,7 +85,7 @@ impl Broker {
             Err(error) => return Either::Left(ready(Err(error))),
         };
         Either::Right(match reach {
-            Reach::Here => Either::Left(self.append(group, batch, timeout)),
+            Reach::Here => Either::Left(self.append_here(group, batch, timeout)),
             Reach::Anywhere => Either::Right(Box::pin(
                 self.clone().append_anywhere(group, batch, timeout),
             )),
@@ -115,6 +115,22 @@ impl Broker {
                 base_offset: reply??,
                 start_offset: Offset(0),
             })
+        }
+    }
+
+    fn append_here(
+        &self,
+        group: GroupId,
+        batch: Batch,
+        limit: Duration,
+    ) -> impl Future<Output = Result<Appended, Error>> + Send + use<> {
+        let (broker, appended) = (self.clone(), self.append(group, batch, limit));
+        async move {
+            let mut outcome = appended.await;
+            if let Err(error) = &mut outcome {
+                Box::pin(broker.name_successors(vec![(group, error)])).await;
+            }
+            outcome
         }
     }
 

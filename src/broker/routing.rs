@@ -12,6 +12,8 @@ use crate::replica::{Leaders, Refusal, Status};
 pub(super) const PATIENCE: Duration = Duration::from_secs(5);
 /// How soon it tries again when no news of a leader comes.
 const RETRY: Duration = Duration::from_millis(25);
+/// How long a refusal is held for a successor to name. Without one, a client backs off as long.
+const SUCCESSION: Duration = Duration::from_millis(100);
 
 /// Whether an operation may be passed to the leader's node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,6 +67,21 @@ impl Broker {
         let hints = followed.into_iter().chain(self.leader(group));
         let hint = hints.max_by_key(|leader| leader.term);
         Error::NotLeader(hint.filter(|leader| leader.node != self.node()))
+    }
+
+    /// A leader steps down a moment before its successor is elected. Waits for that moment, and
+    /// puts the successors into the errors that name no leader.
+    pub(super) async fn name_successors(&self, mut errors: Vec<(GroupId, &mut Error)>) {
+        errors.retain(|(_, error)| **error == Error::NotLeader(None));
+        let successor = |group| {
+            self.leader(group)
+                .filter(|leader| leader.node != self.node())
+        };
+        let all_known = || errors.iter().all(|(group, _)| successor(*group).is_some());
+        self.until(SUCCESSION, all_known).await;
+        for (group, error) in errors {
+            *error = Error::NotLeader(successor(group));
+        }
     }
 
     /// Checks that a replica can answer for its group, in the term that the caller believes in.

@@ -18,6 +18,8 @@ use super::outbox::Reply;
 const FIRST_WITH_MANY_KEYS: i16 = 4;
 const GROUP: i8 = 0;
 const TRANSACTION: i8 = 1;
+/// On any code but an authorisation failure, librdkafka retries in silence.
+const NO_TRANSACTIONS: ResponseError = ResponseError::TransactionalIdAuthorizationFailed;
 
 impl Answer for FindCoordinatorRequest {
     async fn answer(self, call: &Call) -> Result<Reply, Closed> {
@@ -28,7 +30,7 @@ impl Answer for FindCoordinatorRequest {
                 "Plait does not support consumer groups: assign partitions instead",
             ),
             TRANSACTION => (
-                ResponseError::UnsupportedVersion,
+                NO_TRANSACTIONS,
                 "Plait does not support transactions: unset transactional.id",
             ),
             _ => (
@@ -60,7 +62,7 @@ impl Answer for InitProducerIdRequest {
     async fn answer(self, call: &Call) -> Result<Reply, Closed> {
         // As in Kafka, a producer without a transactional id gets a new id, even if it has one.
         let issued = match self.transactional_id {
-            Some(_) => Err(call.refuse(ResponseError::UnsupportedVersion)),
+            Some(_) => Err(call.refuse(NO_TRANSACTIONS)),
             None => {
                 (call.broker().new_producer_id(&call.who).await).map_err(|error| call.fail(&error))
             }

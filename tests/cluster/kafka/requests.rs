@@ -120,7 +120,7 @@ fn every_version_of_the_discovery_apis_is_served() {
         let request = request.with_transactional_id(Some(TransactionalId("transfer".into())));
         assert_eq!(
             error(wire.call(version, &request).error_code),
-            Some(UnsupportedVersion)
+            Some(TransactionalIdAuthorizationFailed)
         );
     }
 }
