@@ -74,8 +74,18 @@ impl Desired {
             return None;
         }
         let unwanted = |id: &&ReplicaId| self.all().all(|wanted| wanted != **id);
-        let spare_voter = members.voters.iter().find(unwanted);
-        let spare_voter = spare_voter.filter(|_| members.voters.len() > self.voters.len());
+        // One whose node has a later replica is gone for good. Were it kept until that one votes,
+        // a second loss of the same node would leave two voters of four.
+        let is_gone = |id: &ReplicaId| {
+            self.all()
+                .any(|heir| heir.node() == id.node() && heir > *id)
+        };
+        let has_surplus = members.voters.len() > self.voters.len();
+        let spare_voter = members
+            .voters
+            .iter()
+            .filter(unwanted)
+            .find(|id| has_surplus || is_gone(id));
         if let Some(&spare) = spare_voter.or(members.learners.iter().find(unwanted)) {
             return Some((ConfChangeType::RemoveNode, spare));
         }
@@ -131,8 +141,8 @@ mod tests {
     }
 
     #[test]
-    fn a_wiped_voter_is_removed_only_once_its_successor_has_caught_up_and_votes() {
-        let (a, old, new, c) = (id(1, 2), id(2, 2), id(2, 5), id(3, 2));
+    fn a_voter_is_removed_once_its_successor_votes_or_at_once_if_it_was_wiped() {
+        let (a, old, new, c) = (id(1, 2), id(4, 2), id(2, 5), id(3, 2));
         let desired = Desired {
             voters: vec![a, new, c],
             ..Default::default()
@@ -150,6 +160,10 @@ mod tests {
         assert_eq!(step(&[a, old, c], &[new], true), Some((AddNode, new)));
         assert_eq!(step(&[a, old, new, c], &[], true), Some((RemoveNode, old)));
         assert_eq!(step(&[a, new, c], &[], true), None);
+
+        let wiped = id(2, 2);
+        assert_eq!(step(&[a, wiped, c], &[], false), Some((RemoveNode, wiped)));
+        assert_eq!(step(&[a, c], &[], false), Some((AddLearnerNode, new)));
 
         let newer = id(2, 9);
         assert_eq!(step(&[a, newer, c], &[], true), None, "stale wishes wait");
