@@ -190,7 +190,8 @@ impl<M: Machine, T> Core<M, T> {
 
         let mut effects = Vec::new();
         if stored.hard_state.vote == id {
-            let resignation = Claim::resignation(group, stored.hard_state.term);
+            // Not its own term, which nobody may have won, and which would then hide a real leader.
+            let resignation = Claim::resignation(group, Term(raw.raft.raft_log.last_term()));
             effects.push(Effect::Announce(resignation));
         }
         Ok(Self {
