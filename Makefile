@@ -1,7 +1,7 @@
 # Each target installs what it is missing, and says so. ARGS is passed on to what it runs:
 #     make run ARGS="--nodes 5"
 
-.PHONY: build run test bench help
+.PHONY: build run test soak bench help
 
 build: ## Build target/release/plait
 	@scripts/cargo build --release --locked --target-dir target
@@ -11,6 +11,9 @@ run: build ## Start a local three-node cluster
 
 test: ## Run the tests
 	@scripts/cargo test --locked $(ARGS)
+
+soak: ## Run the long simulations and fault tests
+	@PLAIT_SEEDS=$${PLAIT_SEEDS:-100000} scripts/cargo test --release --locked --test simulation -- --nocapture every_promise
 
 bench: build ## Measure Plait beside its peers
 	@bench/run $(ARGS)

@@ -1,0 +1,328 @@
+//! One partition's replicas, where nothing happens until the story says so. Disks sync at once.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use plait::ids::{GroupId, LogIndex, Moment, ReplicaId, Serial, Term};
+use plait::partition::Partition;
+use plait::peer::{SessionId, Sessions};
+use plait::record::{Batch, Record};
+use plait::replica::{
+    Ask, Body, Desired, Envelope, Input, Leaders, Refusal, Tuning, founding_write, joining_write,
+};
+use plait::storage::disk::MemoryDisk;
+use plait::storage::engine::Engine;
+use plait::storage::{self, Read, Seek, TailCache, Write};
+use raft::eraftpb::MessageType;
+
+use crate::checks::Raft;
+use crate::cluster::replica::{CoreOf, Mail, Output, Replica, Seen};
+use crate::cluster::{Ticket, node_id, place_of};
+use crate::counts::Counts;
+
+pub const A: usize = 0;
+pub const B: usize = 1;
+pub const C: usize = 2;
+pub const D: usize = 3;
+pub const E: usize = 4;
+
+const GROUP: GroupId = GroupId(2);
+/// An append holds one entry.
+const TUNING: Tuning = Tuning {
+    kept_entries: 4,
+    checkpoint_entries: 4,
+    checkpoint_bytes: 1 << 20,
+    append_bytes: 1,
+    chunk_bytes: 1,
+};
+
+struct Player {
+    core: Box<dyn Replica>,
+    disk: Arc<MemoryDisk>,
+    engine: Engine,
+    sessions: Sessions,
+}
+
+pub struct Stage {
+    now: Moment,
+    players: Vec<Player>,
+    desired: Desired,
+    in_flight: Vec<Envelope>,
+    /// Numbers sessions, serials and writes.
+    count: u32,
+    outcomes: BTreeMap<u64, Result<(), Refusal>>,
+    /// A table that hears every claim.
+    leaders: Leaders,
+    raft: Raft,
+    counts: Counts,
+}
+
+/// A message's sender and receiver.
+pub fn ends(envelope: &Envelope) -> (usize, usize) {
+    (place_of(envelope.from.node()), place_of(envelope.to.node()))
+}
+
+pub fn kind(envelope: &Envelope) -> Option<MessageType> {
+    match &envelope.body {
+        Body::Raft(message) => Some(message.msg_type),
+        _ => None,
+    }
+}
+
+pub fn is_pre_vote(envelope: &Envelope) -> bool {
+    use MessageType::*;
+    matches!(
+        kind(envelope),
+        Some(MsgRequestPreVote | MsgRequestPreVoteResponse)
+    )
+}
+
+impl Stage {
+    /// A new group whose nodes all trust each other, and prefer to be led in order of name.
+    pub fn new(size: usize) -> Self {
+        let ids = (0..size).map(|node| ReplicaId::new(node_id(node), Serial(1)));
+        let voters: Vec<_> = ids.collect();
+        let mut stage = Self {
+            now: Moment::default(),
+            players: Vec::new(),
+            desired: Desired::default(),
+            in_flight: Vec::new(),
+            count: 1,
+            outcomes: BTreeMap::new(),
+            leaders: Leaders::default(),
+            raft: Raft::default(),
+            counts: Counts::new(),
+        };
+        for &id in &voters {
+            let player = stage.create(founding_write(GROUP, id, &voters, &Partition::default()));
+            stage.players.push(player);
+        }
+        stage.desired.voters = voters;
+        stage.steer();
+        stage.reunite();
+        stage
+    }
+
+    fn create(&mut self, write: Write) -> Player {
+        let disk = MemoryDisk::new();
+        let mut engine = Engine::open(disk.clone(), storage::Tuning::TINY, 7, &mut |_| {}).unwrap();
+        engine.write(&[write]).and_then(|()| engine.sync()).unwrap();
+        self.open(disk)
+    }
+
+    fn open(&mut self, disk: Arc<MemoryDisk>) -> Player {
+        let mut stored = None;
+        let mut keep = |found| stored = Some(found);
+        let engine = Engine::open(disk.clone(), storage::Tuning::TINY, 7, &mut keep).unwrap();
+        let (stored, tail) = (stored.unwrap(), TailCache::new(1 << 20).tail());
+        let core = CoreOf::<Partition>::recover(stored.clone(), tail, TUNING, self.count.into());
+        let core = Box::new(core.unwrap());
+        let (id, status) = (core.id(), core.seen());
+        (self.raft).opened(GROUP, id, Some(&stored), &status, &mut self.counts);
+        self.count += 1;
+        Player {
+            core,
+            disk,
+            engine,
+            sessions: Sessions::default(),
+        }
+    }
+
+    fn steer(&mut self) {
+        for node in 0..self.players.len() {
+            self.tell(node, Mail::Desired(self.desired.clone()));
+        }
+    }
+
+    fn tell(&mut self, node: usize, mail: Mail) {
+        let player = &mut self.players[node];
+        player.core.step(mail, self.now);
+        let outputs = player.core.flush(self.now);
+        let (id, status) = (player.core.id(), player.core.seen());
+        (self.raft).flushed(GROUP, id, &outputs, &status, &mut self.counts);
+        let mut results = Vec::new();
+        for output in outputs {
+            let engine = &mut player.engine;
+            match output {
+                Output::Send(envelope) => self.in_flight.push(envelope),
+                Output::Write(write, token) => {
+                    engine.write(&[write]).and_then(|()| engine.sync()).unwrap();
+                    results.extend(token.map(Mail::Synced));
+                }
+                Output::Read(read, purpose) => {
+                    let entries = engine.read(&read).unwrap().into_result();
+                    results.push(Mail::Read(purpose, entries));
+                }
+                Output::Reply(Ticket::Workload { tag, .. }, outcome) => {
+                    self.outcomes.insert(tag, outcome.map(drop));
+                }
+                Output::Announce(claim) => self.leaders.hear(node_id(node), claim),
+                Output::Reply(..) | Output::LostData => panic!("no story has that"),
+            }
+        }
+        results.into_iter().for_each(|mail| self.tell(node, mail));
+    }
+
+    /// Ends the sessions between the sides, and begins those that are missing within each. A node
+    /// that is on no side is alone.
+    pub fn split(&mut self, sides: &[&[usize]]) {
+        let meet = |one, other| (sides.iter()).any(|it| it.contains(&one) && it.contains(&other));
+        self.lose(|envelope| !meet(ends(envelope).0, ends(envelope).1));
+        self.count += 1;
+        let size = self.players.len();
+        for node in 0..size {
+            let sessions = &mut self.players[node].sessions;
+            for peer in (0..size).filter(|&peer| peer != node) {
+                if meet(node, peer) {
+                    let session = sessions.trusted.entry(node_id(peer));
+                    session.or_insert(SessionId(self.count.into()));
+                } else {
+                    sessions.trusted.remove(&node_id(peer));
+                }
+            }
+            let sessions = Arc::new(sessions.clone());
+            self.tell(node, Mail::Sessions(sessions));
+        }
+    }
+
+    pub fn reunite(&mut self) {
+        self.split(&[&Vec::from_iter(0..self.players.len())]);
+    }
+
+    pub fn isolate(&mut self, node: usize) {
+        let others = (0..self.players.len()).filter(|&other| other != node);
+        self.split(&[&Vec::from_iter(others)]);
+    }
+
+    /// The node comes back alone.
+    pub fn restart(&mut self, node: usize) {
+        self.isolate(node);
+        self.players[node] = self.open(self.players[node].disk.clone());
+        self.steer();
+    }
+
+    /// The node comes back blank, and the controller gives it a new replica.
+    pub fn wipe(&mut self, node: usize) {
+        self.isolate(node);
+        let id = ReplicaId::new(node_id(node), Serial(self.count));
+        self.players[node] = self.create(joining_write(GROUP, id));
+        self.desired.voters[node] = id;
+        self.steer();
+        self.reunite();
+    }
+
+    pub fn lose(&mut self, chosen: impl Fn(&Envelope) -> bool) {
+        self.in_flight.retain(|envelope| !chosen(envelope));
+    }
+
+    /// Delivers the chosen messages that are now in flight, and says whether there were any.
+    pub fn hop(&mut self, chosen: impl Fn(&Envelope) -> bool) -> bool {
+        let arriving: Vec<_> = self.in_flight.extract_if(.., |it| chosen(it)).collect();
+        let any = !arriving.is_empty();
+        for envelope in arriving {
+            let (_, to) = ends(&envelope);
+            if self.players[to].core.id() == envelope.to {
+                self.tell(to, Mail::Message(envelope));
+            } else {
+                self.in_flight.extend(envelope.bounce());
+            }
+        }
+        any
+    }
+
+    /// Delivers the chosen messages, and the chosen ones that follow from them.
+    pub fn deliver(&mut self, chosen: impl Fn(&Envelope) -> bool) {
+        while self.hop(&chosen) {}
+    }
+
+    /// Moves time on to this replica's deadline, if it has one. The others' timers are late.
+    pub fn time_out(&mut self, node: usize) {
+        let deadline = self.players[node].core.deadline();
+        self.now = self.now.max(deadline.unwrap_or_default());
+        self.tell(node, Mail::Tick);
+    }
+
+    /// Lets everything happen for a while.
+    pub fn pass(&mut self, millis: u64) {
+        for _ in 0..millis / 10 {
+            self.deliver(|_| true);
+            self.now = self.now + Duration::from_millis(10);
+            (0..self.players.len()).for_each(|node| self.tell(node, Mail::Tick));
+        }
+    }
+
+    /// Has a replica stand until it wins, unopposed. Its first appends stay in flight.
+    pub fn elect(&mut self, node: usize) {
+        use MessageType::*;
+        for _ in 0..20 {
+            self.lose(|_| true);
+            self.time_out(node);
+            self.deliver(|envelope| match kind(envelope) {
+                Some(MsgRequestPreVote | MsgRequestVote) => ends(envelope).0 == node,
+                Some(MsgRequestPreVoteResponse | MsgRequestVoteResponse) => true,
+                _ => false,
+            });
+            if self.leading().contains(&node) {
+                return self.lose(|envelope| ends(envelope).0 != node);
+            }
+        }
+        panic!("node {node} cannot win");
+    }
+
+    /// Returns a tag for [`Stage::outcome`].
+    pub fn write(&mut self, node: usize, value: &'static str) -> u64 {
+        self.count += 1;
+        let (workload, tag) = (0, self.count.into());
+        let record = Record {
+            value: Some(value.into()),
+            ..Default::default()
+        };
+        let ask = Ask::Change(Batch::build(&[record], None));
+        let input = Input::Ask(ask, Ticket::Workload { workload, tag });
+        (self.players[node].core.core::<Partition>()).step(input, self.now);
+        self.tell(node, Mail::Tick);
+        tag
+    }
+
+    pub fn outcome(&self, tag: u64) -> Option<Result<(), Refusal>> {
+        self.outcomes.get(&tag).copied()
+    }
+
+    pub fn status(&self, node: usize) -> Seen {
+        self.players[node].core.seen()
+    }
+
+    pub fn term(&self, node: usize) -> Term {
+        self.status(node).term
+    }
+
+    /// The replicas that believe that they lead.
+    pub fn leading(&self) -> Vec<usize> {
+        let leads = |&node: &usize| self.status(node).leader == Some(self.players[node].core.id());
+        (0..self.players.len()).filter(leads).collect()
+    }
+
+    /// The leader that clients would be told of.
+    pub fn announced(&self) -> Option<usize> {
+        let reign = self.leaders.get(GROUP).filter(|it| it.claim.leads());
+        reign.map(|reign| place_of(reign.node))
+    }
+
+    /// The records on a replica's disk, committed or not.
+    pub fn records(&mut self, node: usize) -> Vec<String> {
+        let read = Read {
+            group: GROUP,
+            within: LogIndex(0)..=LogIndex(u64::MAX),
+            seek: Seek::First,
+            max_bytes: usize::MAX,
+        };
+        let entries = self.players[node].engine.read(&read).unwrap().entries;
+        let batches = entries.into_iter().flat_map(|it| Batch::split(it.payload));
+        let records = batches.flatten().flat_map(|batch| batch.records());
+        let values = records.flatten().filter_map(|record| record.value);
+        values
+            .map(|it| String::from_utf8_lossy(&it).into())
+            .collect()
+    }
+}

@@ -1,0 +1,47 @@
+//! Shows that groups can commit, by writing to each until it acknowledges.
+
+use plait::cluster::Request;
+use plait::ids::GroupId;
+use plait::partition::Partition;
+use plait::record::{Batch, Record};
+use plait::replica::Ask;
+use plait::with_machine;
+
+use super::{Me, Workload};
+use crate::agenda::{MS, Time};
+use crate::cluster::{Cluster, Outcome};
+
+pub struct Probe {
+    /// The groups that have yet to acknowledge.
+    pub groups: Vec<GroupId>,
+    pub by: Time,
+}
+
+impl Workload for Probe {
+    fn act(&mut self, cluster: &mut Cluster, me: Me, _: bool) -> Option<Time> {
+        let standing = cluster.groups();
+        self.groups.retain(|group| standing.contains(group));
+        let first = self.groups.first()?;
+        assert!(cluster.now() < self.by, "progress: g{first} takes no write");
+        for &group in &self.groups {
+            if group == GroupId::CONTROLLER {
+                cluster.ask_controller(Request::ReserveProducerIds(1), me.ticket(group.0));
+            } else if group.service().is_some() {
+                // A leader confirms only once it has committed an entry, and while it has a majority.
+                let (node, ticket) = (cluster.route(group), me.ticket(group.0));
+                with_machine!(group, M => cluster.ask::<M>(node, group, Ask::Confirm, ticket));
+            } else {
+                let node = cluster.route(group);
+                let ask = Ask::Change(Batch::build(&[Record::default()], None));
+                cluster.ask::<Partition>(node, group, ask, me.ticket(group.0));
+            }
+        }
+        Some(100 * MS)
+    }
+
+    fn answered(&mut self, _: &mut Cluster, tag: u64, outcome: Outcome) {
+        if outcome.is_ok() {
+            self.groups.retain(|group| group.0 != tag);
+        }
+    }
+}
