@@ -4,6 +4,7 @@ package disk
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"os"
 	"time"
@@ -17,12 +18,31 @@ import (
 const appendBytes = 1 << 20
 
 // Limit returns the MiB/s of one writer that appends 1 MiB and syncs, over and over, as the mean of
-// several that run at once. Each stops after maxBytes or maxTime.
+// several that run at once. It is the better of two runs, through the page cache and past it. Each
+// writer stops after maxBytes or maxTime.
 func Limit(ctx context.Context, dir string, writers int, maxBytes int64, maxTime time.Duration) (float64, error) {
+	buffered, err := syncedRate(ctx, dir, writers, 0, maxBytes, maxTime)
+	if err != nil {
+		return 0, err
+	}
+	direct, err := syncedRate(ctx, dir, writers, unix.O_DIRECT, maxBytes, maxTime)
+	// Not every file system can bypass the cache.
+	if err != nil && !errors.Is(err, unix.EINVAL) {
+		return 0, err
+	}
+	return max(buffered, direct), nil
+}
+
+func syncedRate(ctx context.Context, dir string, writers, flags int, maxBytes int64, maxTime time.Duration) (float64, error) {
 	if err := Flush(dir); err != nil {
 		return 0, err
 	}
-	block := make([]byte, appendBytes)
+	// A mapping is aligned as direct writes require.
+	block, err := unix.Mmap(-1, 0, appendBytes, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_ANON|unix.MAP_PRIVATE)
+	if err != nil {
+		return 0, err
+	}
+	defer unix.Munmap(block)
 	rand.Read(block)
 	files := make([]*os.File, writers)
 	for i := range files {
@@ -32,6 +52,9 @@ func Limit(ctx context.Context, dir string, writers int, maxBytes int64, maxTime
 		}
 		defer os.Remove(file.Name())
 		defer file.Close()
+		if _, err := unix.FcntlInt(file.Fd(), unix.F_SETFL, flags); err != nil {
+			return 0, err
+		}
 		files[i] = file
 	}
 
