@@ -144,15 +144,16 @@ impl Broker {
     pub async fn until(&self, limit: Duration, holds: impl Fn() -> bool) -> bool {
         let deadline = Instant::now() + limit;
         loop {
+            let began = Instant::now();
             if holds() {
                 return true;
             }
-            if Instant::now() >= deadline {
+            if began >= deadline {
                 return false;
             }
             // A condition may look at thousands of partitions, whose claims come in bursts, so
-            // it is polled and not woken by each.
-            tokio::time::sleep(RETRY / 10).await;
+            // it is polled and not woken by each, and less often the longer it takes.
+            tokio::time::sleep((began.elapsed() * 10).clamp(RETRY / 10, RETRY)).await;
         }
     }
 }

@@ -4,6 +4,7 @@
 //! data by room in the store. It stops when its replica is destroyed; a panic stops the node.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use actix::{Actor, ActorContext, ActorFutureExt, AsyncContext, Context, Handler, SpawnHandle};
 use actix::{Addr, WrapFuture};
@@ -33,6 +34,7 @@ pub struct Site {
     pub peers: Peers,
     pub leaders: LeaderBoard,
     pub sessions: ArcSwap<Sessions>,
+    pub(super) replica_count: AtomicU32,
     catch_up: Semaphore,
     on_lost_data: Box<dyn Fn(GroupId) + Send + Sync>,
     elections: metrics::Counter,
@@ -52,6 +54,7 @@ impl Site {
             peers,
             leaders: LeaderBoard::default(),
             sessions: ArcSwap::default(),
+            replica_count: AtomicU32::new(0),
             catch_up: Semaphore::new(CATCH_UP_READS),
             on_lost_data,
             elections: metrics::counter!("plait_elections_total"),
@@ -140,6 +143,8 @@ impl<M: Machine> ReplicaActor<M> {
     fn flush(&mut self, ctx: &mut Context<Self>) {
         self.flush_is_coming = false;
         let now = Moment::now();
+        let crowd = self.site.replica_count.load(Ordering::Relaxed);
+        self.core.set_crowd(crowd);
         let effects = self.core.flush(now);
         self.published.set(self.core.status());
         for effect in effects {
@@ -240,6 +245,7 @@ impl<M: Machine> Handler<Mail<M>> for ReplicaActor<M> {
                 let mut status = self.core.status();
                 (status.leader, status.serving) = (None, false);
                 self.published.set(status);
+                self.site.replica_count.fetch_sub(1, Ordering::Relaxed);
                 ctx.terminate();
             }
             Mail::Panic => panic!("a fault was injected into a replica's actor"),

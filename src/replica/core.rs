@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
 use raft::eraftpb::{self, MessageType};
 use raft::{RawNode, StateRole};
@@ -25,6 +26,9 @@ use crate::storage::{Change, Entry, Read, ReadError, RecoveredGroup, Span, Tail,
 
 /// Appends that may be on their way to one follower.
 pub(super) const WINDOW_MESSAGES: usize = 256;
+
+/// About what a replica's part in an election costs its arbiter, with room to spare.
+const SLACK_PER_REPLICA: Duration = Duration::from_micros(50);
 
 /// Sizes that a simulation shrinks, to reach in a few entries what takes millions in life.
 #[derive(Clone, Copy, Debug)]
@@ -131,6 +135,8 @@ pub struct Core<M: Machine, T> {
     pub(super) tuning: Tuning,
     /// The time of the input in hand.
     pub(super) now: Moment,
+    /// Added to every wait for another replica.
+    pub(super) slack: Duration,
     pub(super) sessions: Arc<Sessions>,
     pub(super) desired: Desired,
     pub(super) leaving: bool,
@@ -200,6 +206,7 @@ impl<M: Machine, T> Core<M, T> {
             machine: checkpoint.machine,
             tuning,
             now: Moment::default(),
+            slack: Duration::ZERO,
             sessions: Arc::default(),
             desired: Desired::default(),
             leaving: false,
@@ -244,6 +251,12 @@ impl<M: Machine, T> Core<M, T> {
 
     pub fn tail(&self) -> &Tail {
         &self.log().tail
+    }
+
+    /// Says how many replicas share this one's node. When a node is lost they all elect at once,
+    /// and retrying before the queue has cleared would only lengthen it.
+    pub fn set_crowd(&mut self, replicas: u32) {
+        self.slack = SLACK_PER_REPLICA * replicas;
     }
 
     /// Takes one input. Several may be taken before a flush, and then share entries and syncs.
@@ -350,7 +363,7 @@ impl<M: Machine, T> Core<M, T> {
         }
     }
 
-    fn receive_raft(&mut self, from: ReplicaId, message: eraftpb::Message) {
+    pub(super) fn receive_raft(&mut self, from: ReplicaId, message: eraftpb::Message) {
         let raft = &self.raw.raft;
         match message.msg_type {
             MessageType::MsgHeartbeat

@@ -35,6 +35,8 @@ pub(super) struct Election {
     has_had_leader: bool,
     /// The last term that this replica was a candidate in.
     stood_in: Term,
+    /// A pre-vote that was ignored for a leader's sake, and until when it is worth answering.
+    deferred: Option<(Moment, Box<eraftpb::Message>)>,
     rng: SmallRng,
 }
 
@@ -45,6 +47,7 @@ impl Election {
             rounds: 0,
             has_had_leader: false,
             stood_in: Term(0),
+            deferred: None,
             rng: SmallRng::seed_from_u64(seed),
         }
     }
@@ -108,9 +111,9 @@ impl<M: Machine, T> Core<M, T> {
         let voters = self.log().members.voters.iter();
         let ahead = voters.filter(|&&voter| self.trusts(voter) && self.precedence(voter) < own);
         let each = if self.election.has_had_leader {
-            TURN
+            TURN + self.slack
         } else {
-            FIRST_TURN
+            FIRST_TURN + self.slack * 2
         };
         each * ahead.count() as u32
     }
@@ -132,13 +135,21 @@ impl<M: Machine, T> Core<M, T> {
             self.election.has_had_leader = true;
             return self.election.start_over();
         }
+        // Followers lose a leader at slightly different times, and the first need not ask twice.
+        if let Some((until, request)) = self.election.deferred.take()
+            && self.now < until
+            && self.trusts(ReplicaId(request.from))
+        {
+            self.receive_raft(ReplicaId(request.from), *request);
+        }
         let can_stand = self.can_stand();
         if !can_stand && self.trusted_fellows().is_empty() {
             return self.election.start_over();
         }
         if self.raw.raft.state == StateRole::Candidate && self.election.stood_in != self.term() {
             self.election.stood_in = self.term();
-            self.election.wait_at_least(self.now, VOTE_PATIENCE);
+            self.election
+                .wait_at_least(self.now, VOTE_PATIENCE + self.slack);
         }
         let turn = self.turn();
         let due_at = *self.election.due_at.get_or_insert(self.now + turn);
@@ -148,7 +159,7 @@ impl<M: Machine, T> Core<M, T> {
             return;
         }
         self.election.rounds = self.election.rounds.saturating_add(1);
-        self.election.due_at = Some(self.now + self.election.retry_delay() + turn);
+        self.election.due_at = Some(self.now + self.election.retry_delay() + self.slack + turn);
         if can_stand {
             // This fails only for a leader.
             let _ = self.raw.campaign();
@@ -175,6 +186,10 @@ impl<M: Machine, T> Core<M, T> {
             Some(leader) => {
                 self.follower_is_lost(from);
                 self.send(leader, Body::StillLeading);
+                if is_pre_vote && leader != self.id {
+                    let until = self.now + PRE_VOTE_PATIENCE + self.slack;
+                    self.election.deferred = Some((until, Box::new(request.clone())));
+                }
                 return false;
             }
             None => {}
@@ -204,7 +219,7 @@ impl<M: Machine, T> Core<M, T> {
             } else {
                 VOTE_PATIENCE
             };
-            self.election.wait_at_least(self.now, patience);
+            self.election.wait_at_least(self.now, patience + self.slack);
         }
         true
     }

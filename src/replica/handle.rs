@@ -1,5 +1,6 @@
 //! A running replica, as other threads see it.
 
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 
 use actix::{Actor, Addr, ArbiterHandle, AsyncContext};
@@ -45,6 +46,7 @@ impl<M: Machine> Replica<M> {
         let published = Arc::new(Published(Mutex::new((core.status(), Vec::new()))));
         let shared = published.clone();
         let core = Box::new(core);
+        site.replica_count.fetch_add(1, Ordering::Relaxed);
         let address = ReplicaActor::start_in_arbiter(arbiter, move |ctx| {
             ReplicaActor::new(*core, site, shared, ctx.address())
         });

@@ -11,10 +11,11 @@ use super::machine::Machine;
 use crate::ids::{LogIndex, Moment, ReplicaId, Term};
 use crate::storage::{Entry, Read, Seek};
 
-/// How often a follower that lacks something, and is not being sent it, is asked where it is.
+/// How soon followers hear of a commit that no further entry has carried to them.
 const BEAT: Duration = Duration::from_millis(100);
-/// The same when its node has said that there is no such replica.
-const ABSENT_BEAT: Duration = Duration::from_secs(1);
+/// How often a follower that is silent or behind is asked where it is. A session loses nothing,
+/// so asking sooner would only add to the load that is holding it up.
+const SLOW_BEAT: Duration = Duration::from_secs(1);
 /// A follower is in sync while it has what was committed this long ago.
 const LAG_LIMIT: Duration = Duration::from_secs(3);
 /// A snapshot that a follower has stopped pulling for this long is offered again.
@@ -39,6 +40,7 @@ pub(super) struct Leading {
 struct Follower {
     id: ReplicaId,
     absent: bool,
+    owes_answer: bool,
     /// A read from disk is under way for it.
     reading: bool,
     /// When it last showed an interest in its snapshot.
@@ -108,6 +110,7 @@ impl<M: Machine, T> Core<M, T> {
             leading.followers.push(Follower {
                 id,
                 absent: false,
+                owes_answer: false,
                 reading: false,
                 pulled_at: self.now,
                 matched_before: 0,
@@ -168,7 +171,7 @@ impl<M: Machine, T> Core<M, T> {
             };
             let heard = progress.committed_index > 0 && !follower.absent;
             let (goal, set_at) = follower.goal;
-            let timely = self.now - set_at <= LAG_LIMIT;
+            let timely = self.now - set_at <= LAG_LIMIT + self.slack;
             if heard && progress.matched >= goal {
                 if timely || progress.matched >= committed {
                     follower.in_sync_since.get_or_insert(self.now);
@@ -191,31 +194,41 @@ impl<M: Machine, T> Core<M, T> {
         let raft = &self.raw.raft;
         let (last, committed) = (raft.raft_log.last_index(), raft.raft_log.committed);
         let confirming = raft.pending_read_count() > 0;
-        let (mut interval, mut stuck) = (confirming.then_some(BEAT), confirming);
+        let (mut is_needed, mut is_stuck, mut is_soon) = (confirming, confirming, false);
         for follower in &leading.followers {
             let progress = raft.prs().get(follower.id.0)?;
             let lacks = progress.matched < last || progress.committed_index < committed;
             if lacks && self.sessions.trusted.contains_key(&follower.id.node()) {
-                let own = if follower.absent { ABSENT_BEAT } else { BEAT };
-                interval = Some(interval.map_or(own, |other| other.min(own)));
-                stuck |= progress.matched == follower.matched_before;
+                is_needed = true;
+                is_stuck |= progress.matched == follower.matched_before;
+                is_soon |= progress.matched == last && !follower.owes_answer;
             }
         }
-        let Some(interval) = interval else {
+        if !is_needed {
             leading.beat_at = None;
             return None;
+        }
+        let after = |is_soon| {
+            self.now
+                + if is_soon {
+                    BEAT
+                } else {
+                    SLOW_BEAT + self.slack
+                }
         };
-        if leading.beat_at.is_some_and(|at| self.now < at) {
+        if let Some(at) = leading.beat_at.filter(|&at| self.now < at) {
+            leading.beat_at = Some(at.min(after(is_soon)));
             return leading.beat_at;
         }
         // While entries flow, they carry the commit index, and a beat would add nothing.
-        let due = leading.beat_at.is_some() && (stuck || last == leading.beat_set_at_index);
-        leading.beat_at = Some(self.now + interval);
+        let is_due = leading.beat_at.is_some() && (is_stuck || last == leading.beat_set_at_index);
+        leading.beat_at = Some(after(is_soon && !is_due));
         leading.beat_set_at_index = last;
         for follower in &mut leading.followers {
             follower.matched_before = raft.prs().get(follower.id.0)?.matched;
+            follower.owes_answer |= is_due;
         }
-        if due {
+        if is_due {
             self.raw.ping();
         }
         leading.beat_at
@@ -254,7 +267,7 @@ impl<M: Machine, T> Core<M, T> {
         };
         self.raw.transfer_leader(heir.0);
         let leading = self.leading.as_mut()?;
-        leading.hand_over_ends_at = Some(now + HAND_OVER_LIMIT);
+        leading.hand_over_ends_at = Some(now + HAND_OVER_LIMIT + self.slack);
         leading.hand_over_ends_at
     }
 
@@ -288,7 +301,7 @@ impl<M: Machine, T> Core<M, T> {
 
     pub(super) fn follower_answered(&mut self, id: ReplicaId) {
         if let Some(follower) = self.follower(id) {
-            follower.absent = false;
+            (follower.absent, follower.owes_answer) = (false, false);
         }
     }
 
