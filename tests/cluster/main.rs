@@ -1,4 +1,8 @@
 //! Tests that run real `plait` processes. They share one binary, so that it is linked once.
 
+mod cli;
+mod founding;
 pub mod harness;
+mod http_api;
+mod http_refusals;
 mod kafka;
