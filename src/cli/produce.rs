@@ -87,7 +87,7 @@ impl Produce {
         let records = plural(written, "record");
         read.map_err(|error| Hinted {
             message: format!("{error:#}"),
-            hint: format!("Wrote the {records} before that line, and nothing from there on."),
+            hint: format!("Wrote {records} before that line, and nothing from there on."),
         })?;
         if json {
             return output::json(&serde_json::json!({"topic": self.topic, "written": written}));

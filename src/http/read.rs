@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use actix_web::http::header::{ACCEPT, CONTENT_SECURITY_POLICY, ContentType};
+use actix_web::http::{ConnectionType, Version};
 use actix_web::web::Path;
 use actix_web::{HttpRequest, HttpResponse};
 use bytes::Bytes;
@@ -45,7 +46,13 @@ pub async fn records(caller: Caller, request: HttpRequest, name: Path<String>) -
             format,
             left: limit.unwrap_or(u64::MAX),
         };
-        return follow(caller, topic, reading, wait).await;
+        let mut reply = follow(caller, topic, reading, wait).await?;
+        if request.version() < Version::HTTP_11 {
+            // Proxies often speak HTTP/1.0, which has no chunks, and ends a stream by closing.
+            reply.head_mut().no_chunking(true);
+            reply.head_mut().set_connection_type(ConnectionType::Close);
+        }
+        return Ok(reply);
     }
     let mut reading = Reading {
         cursor,

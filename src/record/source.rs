@@ -179,7 +179,8 @@ impl Source for Kept {
                 Ok(source.bytes.slice(start..source.position))
             }
             Self::Decompressed(source) => {
-                let mut field = Vec::with_capacity(length.min(BUFFER_BYTES));
+                // The length was validated, and growing by doubling would take twice the memory.
+                let mut field = Vec::with_capacity(length);
                 source.pass(length, |piece| field.extend_from_slice(piece))?;
                 Ok(field.into())
             }

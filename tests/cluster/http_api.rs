@@ -5,7 +5,7 @@ use std::net::TcpStream;
 
 use serde_json::{Value, json};
 
-use crate::harness::{Cluster, Node, PATIENCE, request};
+use crate::harness::{Cluster, Node, PATIENCE, request, wait_until};
 
 fn values(page: &Value) -> Vec<&str> {
     let records = page["records"].as_array().unwrap().iter();
@@ -246,7 +246,7 @@ fn a_partition_that_is_down_is_an_error_and_never_the_end() {
     let node = cluster.other_than(lost.id);
     let position = cursor(&read(node, ""));
     lost.kill();
-    crate::harness::wait_until("the loss to be seen", || node.leader_of("t", 1).is_none());
+    wait_until("the loss to be seen", || node.leader_of("t", 1).is_none());
 
     std::thread::scope(|scope| {
         for query in ["", &position] {
@@ -300,7 +300,9 @@ fn a_write_without_a_majority_is_refused() {
     let problem = leader.post("/v1/topics/t/records", "x").expect(503).json();
     assert_eq!(problem["retriable"], true);
     assert!(["unknown", "not_written"].contains(&problem["outcome"].as_str().unwrap()));
-    leader.get("/health/ready").expect(503);
+    wait_until("the node to stop being ready", || {
+        leader.get("/health/ready").status == 503
+    });
 }
 
 #[test]
@@ -318,6 +320,15 @@ fn a_body_of_unknown_length_is_taken_whole() {
     socket.read_to_string(&mut reply).unwrap();
     assert!(reply.starts_with("HTTP/1.1 200"), "{reply}");
     assert!(node.get("/v1/topics/t/partitions/0/records/0").body == chunk.repeat(48));
+}
+
+#[test]
+fn an_injected_panic_stops_a_node_that_allows_drills() {
+    let cluster = Cluster::start_with(1, &["--allow-drills"]);
+    let fault = br#"{"fault": "panic_actor", "duration_ms": 0}"#;
+    // The node may be gone before it has replied.
+    let _ = cluster.node(1).try_request("POST", "/v1/faults", fault);
+    assert!(!cluster.node(1).wait_for_exit().success());
 }
 
 #[test]
