@@ -6,6 +6,7 @@ use bytes::Bytes;
 use minicbor::{Decode, Encode};
 
 use super::fetch::Wanted;
+use super::group_calls::GroupCall;
 use super::{Broker, Error, Landmark};
 use crate::cluster::Request;
 use crate::ids::{GroupId, NodeId, Term, TopicId};
@@ -44,6 +45,12 @@ pub(super) enum Call {
         #[n(1)]
         must_progress: bool,
     },
+    /// To a shard, about a group. The answer follows the reply.
+    #[n(30)]
+    Group(#[n(0)] GroupId, #[n(1)] String, #[n(2)] GroupCall),
+    /// The high watermarks of those of these partitions that the node leads.
+    #[n(31)]
+    Ends(#[n(0)] Vec<GroupId>),
     #[n(5)]
     Locate(#[n(0)] GroupId, #[n(1)] Landmark, #[n(2)] Option<Term>),
 }
@@ -127,6 +134,11 @@ impl Broker {
                 let records = records.unwrap_or_default();
                 pack(&fetched, records)
             }
+            Call::Group(shard, group, call) => match self.answer_group(shard, &group, call).await {
+                Ok(answer) => pack(&Ok::<(), Error>(()), vec![answer]),
+                Err(error) => reply::<()>(Err(error)),
+            },
+            Call::Ends(partitions) => reply(Ok(self.ends_here(partitions))),
             Call::Locate(group, landmark, term) => {
                 reply(self.locate_here(group, landmark, term).await)
             }

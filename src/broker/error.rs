@@ -3,6 +3,7 @@
 use minicbor::{Decode, Encode};
 
 use crate::cluster::Denial;
+use crate::groups;
 use crate::ids::{NodeId, Offset, PartitionIndex, Term};
 use crate::partition::Rejection;
 use crate::record::BatchError;
@@ -67,6 +68,13 @@ pub enum Error {
     #[error("the producer has written with a later epoch")]
     #[n(15)]
     StaleProducerEpoch,
+    #[error(transparent)]
+    #[n(50)]
+    Group(
+        #[from]
+        #[n(0)]
+        groups::Denial,
+    ),
 
     // The caller retries.
     #[error("this node does not lead the partition")]

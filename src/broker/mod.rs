@@ -3,11 +3,16 @@
 
 mod admission;
 mod calls;
+mod coordinator;
 mod error;
 mod fetch;
+mod group_calls;
+mod groups;
 mod health;
 mod hosted;
+mod leases;
 mod locate;
+mod members;
 mod nodes;
 mod produce;
 mod routing;
@@ -21,8 +26,10 @@ use tokio::sync::{Mutex, Semaphore, watch};
 pub use admission::{Admission, ConnectionSlot, Lease};
 pub use error::{Error, Leader};
 pub use fetch::{FetchPartition, Fetched};
+pub use groups::{GroupView, Progress};
 pub use health::{Health, NodeHealth};
 pub use hosted::Hosted;
+pub use leases::Standing;
 pub use locate::{Landmark, Located, TermEnd};
 pub use nodes::{ClusterView, Fault};
 pub use produce::Appended;
@@ -47,6 +54,7 @@ pub struct Shared {
     /// Producer ids that the controller has set aside for this node.
     producer_ids: Mutex<Range<i64>>,
     decompressions: Arc<Semaphore>,
+    seats: coordinator::Seats,
     stopping: watch::Sender<bool>,
 }
 
@@ -75,6 +83,7 @@ impl Broker {
             admission,
             producer_ids: Mutex::new(0..0),
             decompressions: Arc::new(Semaphore::new(cores.max(2))),
+            seats: Default::default(),
             stopping: watch::Sender::new(false),
         }))
     }

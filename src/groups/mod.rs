@@ -1,40 +1,38 @@
-//! The state machine of a group coordinator. Uses `replica`, `storage` and `ids`.
+//! Consumer groups: the state machine of one coordinator, and its leader's timers. Uses `replica`,
+//! `storage` and `ids`.
+//!
+//! An [`Action`] looks at a group and emits records, and replaying records is the only way that a
+//! group changes. Members, generations, assignments and offsets are all replicated. When each
+//! member was last heard from is not: a new leader starts every session afresh.
 
-use std::convert::Infallible;
+mod assignor;
+mod catalog;
+pub mod classic;
+pub mod consumer;
+mod denial;
+mod embedded;
+mod group;
+pub mod leases;
+mod limits;
+mod machine;
+mod member;
+pub mod membership;
+pub mod offsets;
+mod record;
+mod state;
+mod subscription;
+mod summary;
+#[cfg(test)]
+mod tests;
+mod timers;
 
-use bytes::Bytes;
-
-use crate::replica::{Draft, Machine};
-use crate::storage::{Entry, KeyChange};
-
-/// One shard of the groups. It takes no requests, so its state is always empty.
-#[derive(Debug, Default)]
-pub struct Coordinator;
-
-impl Machine for Coordinator {
-    type Request = Infallible;
-    type Reply = ();
-    type View = ();
-
-    const HOLDS_RECORDS: bool = false;
-
-    fn restore(_: &[(Bytes, Bytes)]) -> Result<Self, String> {
-        Ok(Self)
-    }
-
-    fn dump(&self) -> Vec<(Bytes, Bytes)> {
-        Vec::new()
-    }
-
-    fn take_changes(&mut self) -> Vec<KeyChange> {
-        Vec::new()
-    }
-
-    fn apply(&mut self, _: &Entry) {}
-
-    fn decide(&mut self, _: Infallible, _: &mut Draft) {}
-
-    fn forget_drafts(&mut self) {}
-
-    fn view(&self) {}
-}
+pub use assignor::Assignor;
+pub use catalog::{Catalog, Listing};
+pub use denial::Denial;
+pub use group::{Committed, Group, Phase, Protocol, Slot};
+pub use limits::check_name;
+pub use machine::{Applied, Coordinator, Reply, Request};
+pub use member::{Client, Member, Strategy, Who};
+pub use state::{Action, State};
+pub use summary::{MemberSummary, Summary};
+pub use timers::{Alarm, Timers};

@@ -7,6 +7,7 @@ use actix_web::{HttpResponse, ResponseError};
 
 use crate::broker::Error;
 use crate::client::{Outcome, Problem};
+use crate::groups::Denial;
 use crate::ids::PartitionIndex;
 
 #[derive(Clone, Debug)]
@@ -40,6 +41,7 @@ impl From<Error> for Failure {
             Error::OutOfOrderSequence { .. } | Error::StaleProducerEpoch => {
                 (409, "producer_conflict", "Start a new producer.")
             }
+            Error::Group(denial) => of_group(denial),
             Error::NotLeader(_) | Error::FencedTerm(_) | Error::UnknownTerm => {
                 (503, "leader_changed", RETRY)
             }
@@ -57,6 +59,38 @@ impl From<Error> for Failure {
             failure.problem.outcome = Some(Outcome::Unknown);
         }
         failure
+    }
+}
+
+fn of_group(denial: &Denial) -> (u16, &'static str, &'static str) {
+    match denial {
+        Denial::UnknownGroup => (404, "unknown_group", "`plait group list` shows the groups."),
+        Denial::UnknownMember => (404, "unknown_member", "It has left, or its time was up."),
+        Denial::UnknownPartition => (404, "unknown_partition", "Its topic may have been deleted."),
+        Denial::Live(_) => (
+            409,
+            "group_has_members",
+            "Stop them, and try again once they have left.",
+        ),
+        Denial::KafkaMembers(_) => (
+            409,
+            "group_has_kafka_members",
+            "Stop them, or use another group.",
+        ),
+        Denial::LeaseLost => (
+            409,
+            "lease_lost",
+            "Poll again. A longer lease_ms gives more time.",
+        ),
+        Denial::GroupFull | Denial::CoordinatorFull => {
+            (409, "group_limit", "Use fewer members or groups.")
+        }
+        Denial::Loading => (503, "unavailable", "Try again shortly."),
+        _ => (
+            400,
+            "invalid_request",
+            "Correct the request, and send it again.",
+        ),
     }
 }
 

@@ -33,12 +33,24 @@ pub enum Start {
     Solitary(fn(Call) -> Work),
 }
 
-pub static APIS: [Api; 11] = [
+pub static APIS: [Api; 23] = [
     Api::new::<ProduceRequest>("Produce", Start::Produce),
     Api::solitary::<FetchRequest>("Fetch"),
     Api::solitary::<ListOffsetsRequest>("ListOffsets"),
     Api::solitary::<MetadataRequest>("Metadata"),
     Api::solitary::<FindCoordinatorRequest>("FindCoordinator"),
+    Api::solitary::<OffsetCommitRequest>("OffsetCommit"),
+    Api::solitary::<OffsetFetchRequest>("OffsetFetch"),
+    Api::solitary::<JoinGroupRequest>("JoinGroup"),
+    Api::solitary::<HeartbeatRequest>("Heartbeat"),
+    Api::solitary::<LeaveGroupRequest>("LeaveGroup"),
+    Api::solitary::<SyncGroupRequest>("SyncGroup"),
+    Api::solitary::<DescribeGroupsRequest>("DescribeGroups"),
+    Api::solitary::<ListGroupsRequest>("ListGroups"),
+    Api::solitary::<DeleteGroupsRequest>("DeleteGroups"),
+    Api::solitary::<OffsetDeleteRequest>("OffsetDelete"),
+    Api::solitary::<ConsumerGroupHeartbeatRequest>("ConsumerGroupHeartbeat"),
+    Api::solitary::<ConsumerGroupDescribeRequest>("ConsumerGroupDescribe"),
     Api::new::<ApiVersionsRequest>("ApiVersions", Start::Solitary(negotiate)),
     Api::solitary::<CreateTopicsRequest>("CreateTopics"),
     Api::solitary::<DeleteTopicsRequest>("DeleteTopics"),

@@ -1,12 +1,13 @@
 //! One request being served: who asked, the memory that it holds, and how it is answered.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
 use kafka_protocol::ResponseError;
-use kafka_protocol::protocol::{Encodable, HeaderVersion, Request};
+use kafka_protocol::protocol::{Encodable, HeaderVersion, Request, StrBytes};
 use metrics::{Counter, Histogram, counter, histogram};
 use rustc_hash::FxHashMap;
 use tokio::sync::watch;
@@ -20,6 +21,7 @@ use super::outbox::Reply;
 use super::{Closed, codes};
 use crate::auth::Principal;
 use crate::broker::{Broker, Error, Lease, Topic, TopicRef};
+use crate::groups::Client;
 use crate::ids::TopicId;
 
 /// A decoded request up to this size needs no lease of its own.
@@ -62,6 +64,8 @@ pub struct Call {
     shared: Arc<Shared>,
     api: &'static Api,
     correlation_id: i32,
+    host: IpAddr,
+    client_id: Option<StrBytes>,
     /// Until it is decoded.
     frame: Bytes,
     lease: Lease,
@@ -70,13 +74,15 @@ pub struct Call {
 }
 
 impl Call {
-    pub fn new(shared: &Arc<Shared>, who: &Principal, frame: Frame) -> Self {
+    pub fn new(shared: &Arc<Shared>, who: &Principal, host: IpAddr, frame: Frame) -> Self {
         Self {
             who: who.clone(),
             version: frame.version,
             shared: shared.clone(),
             api: frame.api,
             correlation_id: frame.correlation_id,
+            host,
+            client_id: None,
             frame: frame.bytes,
             lease: frame.lease,
             workspace: None,
@@ -88,11 +94,19 @@ impl Call {
         &self.shared.broker
     }
 
+    pub fn client(&self) -> Client {
+        Client {
+            id: self.client_id.as_deref().unwrap_or_default().to_owned(),
+            host: self.host.to_string(),
+        }
+    }
+
     pub async fn decode<R: Request>(&mut self) -> Result<R, Closed> {
         let frame = std::mem::take(&mut self.frame);
         let admission = self.shared.broker.admission();
         let memory_bytes = {
             let decoded = decode(frame.clone(), self.version)?;
+            self.client_id = decoded.client_id;
             if decoded.memory_bytes <= FREE_WORKSPACE_BYTES {
                 return Ok(decoded.request);
             }
@@ -125,6 +139,11 @@ impl Call {
     /// The code for a broker's error, which is counted.
     pub fn fail(&self, error: &Error) -> i16 {
         self.refuse(codes::of(error, self.api.key))
+    }
+
+    /// The same, or 0 for a success.
+    pub fn code(&self, outcome: Result<(), impl Into<Error>>) -> i16 {
+        outcome.map_or_else(|error| self.fail(&error.into()), |()| 0)
     }
 
     /// The code for an error of the protocol's own, which is counted.

@@ -5,6 +5,7 @@ use kafka_protocol::messages::{ApiKey, BrokerId};
 use kafka_protocol::protocol::StrBytes;
 
 use crate::broker::{Error, Leader};
+use crate::groups::Denial;
 use crate::ids::{NodeId, Term};
 
 /// A longer message would not fit the protocol's strings, and mostly quotes the client.
@@ -21,6 +22,26 @@ pub fn of(error: &Error, api_key: i16) -> Code {
             Code::CoordinatorLoadInProgress,
             Code::CoordinatorLoadInProgress,
         ),
+        Ok(ApiKey::FindCoordinator) => {
+            (Code::CoordinatorNotAvailable, Code::CoordinatorNotAvailable)
+        }
+        Ok(
+            ApiKey::OffsetCommit
+            | ApiKey::OffsetFetch
+            | ApiKey::JoinGroup
+            | ApiKey::Heartbeat
+            | ApiKey::LeaveGroup
+            | ApiKey::SyncGroup
+            | ApiKey::DescribeGroups
+            | ApiKey::ListGroups
+            | ApiKey::DeleteGroups
+            | ApiKey::OffsetDelete
+            | ApiKey::ConsumerGroupHeartbeat
+            | ApiKey::ConsumerGroupDescribe,
+        ) => match error {
+            Error::NotLeader(_) => (Code::NotCoordinator, Code::NotCoordinator),
+            _ => (Code::CoordinatorNotAvailable, Code::CoordinatorNotAvailable),
+        },
         Ok(ApiKey::Metadata) => (Code::LeaderNotAvailable, Code::LeaderNotAvailable),
         Ok(ApiKey::Produce) => (Code::NotLeaderOrFollower, Code::RequestTimedOut),
         _ => (Code::NotLeaderOrFollower, Code::NotLeaderOrFollower),
@@ -41,11 +62,39 @@ pub fn of(error: &Error, api_key: i16) -> Code {
         Error::OffsetOutOfRange { .. } => Code::OffsetOutOfRange,
         Error::OutOfOrderSequence { .. } => Code::OutOfOrderSequenceNumber,
         Error::StaleProducerEpoch => Code::InvalidProducerEpoch,
+        Error::Group(denial) => of_group(denial),
         Error::NotLeader(_) | Error::Unavailable(_) => not_done,
         Error::FencedTerm(_) => Code::FencedLeaderEpoch,
         Error::UnknownTerm => Code::UnknownLeaderEpoch,
         Error::OutcomeUnknown => perhaps_done,
         Error::DiskFull(_) | Error::Damaged(_) => Code::KafkaStorageError,
+    }
+}
+
+fn of_group(denial: &Denial) -> Code {
+    match denial {
+        Denial::InvalidName => Code::InvalidGroupId,
+        Denial::Invalid(_) => Code::InvalidRequest,
+        Denial::UnknownGroup | Denial::ClassicGroup => Code::GroupIdNotFound,
+        Denial::UnknownMember | Denial::LeaseLost => Code::UnknownMemberId,
+        Denial::WrongGeneration => Code::IllegalGeneration,
+        Denial::Rebalancing => Code::RebalanceInProgress,
+        Denial::NoCommonProtocol => Code::InconsistentGroupProtocol,
+        Denial::InvalidSession => Code::InvalidSessionTimeout,
+        Denial::FencedInstance => Code::FencedInstanceId,
+        Denial::InstanceInUse => Code::UnreleasedInstanceId,
+        Denial::FencedEpoch => Code::FencedMemberEpoch,
+        Denial::StaleEpoch => Code::StaleMemberEpoch,
+        Denial::NeedsEpoch => Code::UnsupportedVersion,
+        Denial::UnknownAssignor => Code::UnsupportedAssignor,
+        Denial::InvalidPattern(_) => Code::InvalidRegularExpression,
+        Denial::GroupFull => Code::GroupMaxSizeReached,
+        Denial::CoordinatorFull => Code::PolicyViolation,
+        Denial::MetadataTooLarge => Code::OffsetMetadataTooLarge,
+        Denial::UnknownPartition => Code::UnknownTopicOrPartition,
+        Denial::Subscribed => Code::GroupSubscribedToTopic,
+        Denial::Live(_) | Denial::KafkaMembers(_) => Code::NonEmptyGroup,
+        Denial::Loading => Code::CoordinatorLoadInProgress,
     }
 }
 

@@ -3,6 +3,7 @@
 //! Kafka handles a connection's requests one at a time. Here produces overlap, since they are
 //! queued in order, and any other request runs alone. A client cannot tell the difference.
 
+use std::net::IpAddr;
 use std::pin::pin;
 use std::sync::Arc;
 
@@ -29,12 +30,13 @@ enum Request {
 pub async fn serve(
     reader: impl AsyncRead + Unpin + Send,
     writer: impl AsyncWrite + Unpin + Send,
+    host: IpAddr,
     shared: &Arc<Shared>,
 ) -> Result<(), Closed> {
     let mut inbox = Inbox::new(reader);
     let mut outbox = Outbox::new(writer);
     let mut pipeline = Pipeline::default();
-    let ended = exchange(&mut inbox, &mut outbox, &mut pipeline, shared).await;
+    let ended = exchange(&mut inbox, &mut outbox, &mut pipeline, host, shared).await;
     if ended.is_ok() {
         // Closing a socket with unread requests in it would discard the last replies.
         outbox.shut_down().await?;
@@ -50,11 +52,12 @@ async fn exchange(
     inbox: &mut Inbox<impl AsyncRead + Unpin + Send>,
     outbox: &mut Outbox<impl AsyncWrite + Unpin + Send>,
     pipeline: &mut Pipeline,
+    host: IpAddr,
     shared: &Arc<Shared>,
 ) -> Result<(), Closed> {
     let who = &Principal::Anonymous;
     let mut requests = pin!(stream::unfold(inbox, |inbox| async move {
-        Some((next_request(inbox, shared, who).await, inbox))
+        Some((next_request(inbox, shared, who, host).await, inbox))
     }));
     let mut closing = pin!(shared.closing());
     // A read that has begun may hold a lease, so it is never paused.
@@ -89,13 +92,14 @@ async fn next_request(
     inbox: &mut Inbox<impl AsyncRead + Unpin>,
     shared: &Arc<Shared>,
     who: &Principal,
+    host: IpAddr,
 ) -> Result<Option<Request>, Closed> {
     let broker = &shared.broker;
     let Some(frame) = inbox.next(broker.settings(), broker.admission()).await? else {
         return Ok(None);
     };
     let start = frame.api.start;
-    let call = Call::new(shared, who, frame);
+    let call = Call::new(shared, who, host, frame);
     Ok(Some(match start {
         // Boxed, so that an idle connection does not carry room for it.
         Start::Produce => Request::Queued(Box::pin(produce::queue(call)).await?),

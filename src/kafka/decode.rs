@@ -10,7 +10,7 @@ use std::ops::Range;
 use bytes::{Buf, Bytes};
 use kafka_protocol::messages::RequestHeader;
 use kafka_protocol::protocol::buf::{ByteBuf, NotEnoughBytesError};
-use kafka_protocol::protocol::{Decodable, Request};
+use kafka_protocol::protocol::{Decodable, Request, StrBytes};
 
 use super::Closed;
 
@@ -22,6 +22,7 @@ const FIELD_BYTES: usize = 32;
 
 pub struct Decoded<R> {
     pub request: R,
+    pub client_id: Option<StrBytes>,
     /// Roughly, and apart from the frame that it refers to.
     pub memory_bytes: usize,
 }
@@ -31,8 +32,8 @@ pub fn decode<R: Request>(frame: Bytes, version: i16) -> Result<Decoded<R>, Clos
         bytes: frame,
         fields: 0,
     };
-    let request = RequestHeader::decode(&mut rationed, R::header_version(version))
-        .and_then(|_| R::decode(&mut rationed, version))
+    let (client_id, request) = RequestHeader::decode(&mut rationed, R::header_version(version))
+        .and_then(|header| Ok((header.client_id, R::decode(&mut rationed, version)?)))
         .map_err(|error| {
             Closed::BadRequest(format!(
                 "its request (API {}, version {version}) is malformed, or has more than \
@@ -42,6 +43,7 @@ pub fn decode<R: Request>(frame: Bytes, version: i16) -> Result<Decoded<R>, Clos
         })?;
     Ok(Decoded {
         request,
+        client_id,
         memory_bytes: rationed.fields * FIELD_BYTES,
     })
 }

@@ -100,8 +100,9 @@ async fn serve_client(
     let mut socket = TcpStream::from_std(socket?)?;
     socket.set_nodelay(true)?;
     SockRef::from(&socket).set_tcp_keepalive(&KEEPALIVE)?;
+    let host = socket.peer_addr()?.ip();
     let (reader, writer) = socket.split();
-    connection::serve(reader, writer, shared).await
+    connection::serve(reader, writer, host, shared).await
 }
 
 async fn wait_out<T: 'static>(connections: &mut JoinSet<T>, most: Duration) {

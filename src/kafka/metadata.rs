@@ -39,7 +39,7 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    fn of(member: &Member) -> Self {
+    pub fn of(member: &Member) -> Self {
         // The address was checked when its node started.
         let (host, port) = member.kafka_address.rsplit_once(':').unwrap_or_default();
         Self {

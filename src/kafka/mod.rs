@@ -8,13 +8,16 @@
 mod api;
 mod call;
 mod codes;
+mod commits;
 mod connection;
 mod coordinator;
 mod decode;
 mod encode;
 mod fetch;
+mod groups;
 mod inbox;
 mod listener;
+mod membership;
 mod metadata;
 mod offsets;
 mod outbox;

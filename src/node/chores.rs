@@ -38,6 +38,7 @@ pub(super) fn start(
             changed.notified().await;
         }
     });
+    actix::spawn(broker.clone().keep_group_timers());
     actix::spawn(settle_in(broker.clone(), dir.clone()));
     actix::spawn(keep_witnesses(broker.clone(), dir.clone()));
 }

@@ -189,7 +189,7 @@ impl<M: Machine, T> Core<M, T> {
             check_quorum: true,
             max_size_per_msg: tuning.append_bytes as u64,
             max_inflight_msgs: WINDOW_MESSAGES,
-            skip_bcast_commit: M::HOLDS_RECORDS,
+            skip_bcast_commit: !M::FOLLOWERS_ACT,
             ..Default::default()
         };
         let raw = RawNode::new(&config, log, &SILENT).map_err(|error| error.to_string())?;

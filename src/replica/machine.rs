@@ -1,5 +1,7 @@
 //! What a replicated state machine must do, and how its leader drafts entries.
 
+use std::time::Duration;
+
 use bytes::{Bytes, BytesMut};
 
 use crate::ids::{Term, Timestamp};
@@ -16,8 +18,12 @@ pub trait Machine: Sized + Send + Unpin + 'static {
     type View: Clone + Send + Sync + Unpin;
 
     /// Whether entries are records, which outlive the Raft floor. If not, the checkpoint is the
-    /// whole state, and followers hear of each commit at once because they act on it.
+    /// whole state.
     const HOLDS_RECORDS: bool;
+    /// Whether followers act on what is committed, and so must hear of each commit at once.
+    const FOLLOWERS_ACT: bool = !Self::HOLDS_RECORDS;
+    /// While requests overlap, proposals are this far apart, so that many share each entry.
+    const GATHER: Duration = Duration::ZERO;
 
     /// Builds the state from a checkpoint. No keys give the empty state.
     fn restore(keys: &[(Bytes, Bytes)]) -> Result<Self, String>;
@@ -76,6 +82,18 @@ impl Draft {
     pub fn command(&mut self, command: &[u8]) {
         self.entries
             .push((EntryKind::Command, self.span, command.into()));
+    }
+
+    /// Adds a command to the last entry, for a machine whose entries are runs of commands.
+    pub fn shared_command(&mut self, command: &[u8]) {
+        match self.entries.last_mut() {
+            Some((EntryKind::Command, _, payload))
+                if payload.len() + command.len() <= SHARED_ENTRY_BYTES =>
+            {
+                payload.extend_from_slice(command);
+            }
+            _ => self.command(command),
+        }
     }
 
     /// Accounts for some records, and returns the buffer to append their `size_bytes` to.

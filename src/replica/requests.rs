@@ -58,6 +58,8 @@ struct Round<T> {
 pub(super) struct Requests<M: Machine, T> {
     parked: Vec<(Ask<M::Request>, T)>,
     parked_until: Option<Moment>,
+    /// When the last proposal's [`Machine::GATHER`] ends, and whether requests shared it.
+    gathering: (Moment, bool),
     /// In order of index, and of term.
     proposed: VecDeque<Proposed<M::Reply, T>>,
     /// Set when a term ends with entries in doubt.
@@ -71,6 +73,7 @@ impl<M: Machine, T> Default for Requests<M, T> {
         Self {
             parked: Vec::new(),
             parked_until: None,
+            gathering: Default::default(),
             proposed: VecDeque::new(),
             proposed_until: None,
             rounds: VecDeque::new(),
@@ -114,6 +117,12 @@ impl<M: Machine, T> Core<M, T> {
             return;
         }
         let refusal = if self.is_serving() && self.raw.raft.lead_transferee.is_none() {
+            let (until, was_shared) = self.requests.gathering;
+            if self.now < until && (was_shared || !self.requests.proposed.is_empty()) {
+                self.requests.parked_until = Some(until);
+                return;
+            }
+            self.requests.gathering = (self.now + M::GATHER, self.requests.parked.len() > 1);
             self.is_stalled().then_some(Refusal::Stalled)
         } else {
             let follows = self.leader().is_some_and(|leader| leader != self.id);

@@ -6,3 +6,4 @@ pub mod harness;
 mod http_api;
 mod http_refusals;
 mod kafka;
+mod kafka_groups;

@@ -1,0 +1,141 @@
+//! Operations on groups that any node takes, and passes to the coordinator.
+
+use bytes::Bytes;
+use minicbor::{Decode, Encode};
+use tokio::time::Instant;
+
+use super::calls::Call;
+use super::coordinator::shard_for;
+use super::routing::PATIENCE;
+use super::{Broker, Error};
+use crate::groups::leases::{Begin, Finish, Poller, Take};
+use crate::groups::membership::{Delete, Leave};
+use crate::groups::offsets::Seek;
+use crate::groups::{State, Summary};
+use crate::ids::{GroupId, TopicId};
+use crate::replica::to_cbor;
+
+/// Each is safe to repeat after an unknown outcome.
+#[derive(Clone, Debug, Encode, Decode)]
+pub(super) enum GroupCall {
+    /// Every group of the shard: for certain, or else as its leader believes, which wakes nobody.
+    #[n(0)]
+    List(#[n(0)] bool),
+    #[n(1)]
+    Describe,
+    #[n(2)]
+    Seek(#[n(0)] Seek),
+    #[n(3)]
+    Delete,
+    #[n(4)]
+    Leave(#[n(0)] Leave),
+    /// Says whether the poller is a member between polls.
+    #[n(5)]
+    Look(#[n(0)] TopicId, #[n(1)] Poller, #[n(2)] bool),
+    #[n(6)]
+    Begin(#[n(0)] Begin),
+    #[n(7)]
+    Take(#[n(0)] Take),
+    #[n(8)]
+    Finish(#[n(0)] Finish),
+}
+
+impl Broker {
+    pub(super) async fn at_coordinator<R: for<'a> Decode<'a, ()>>(
+        &self,
+        group: &str,
+        call: GroupCall,
+    ) -> Result<R, Error> {
+        self.at_shard(shard_for(group), group, call, Instant::now() + PATIENCE)
+            .await
+    }
+
+    pub(super) async fn at_shard<R: for<'a> Decode<'a, ()>>(
+        &self,
+        shard: GroupId,
+        group: &str,
+        call: GroupCall,
+        deadline: Instant,
+    ) -> Result<R, Error> {
+        let call = &call;
+        let attempt = |node| async move {
+            if node == self.node() {
+                return self.answer_group(shard, group, call.clone()).await;
+            }
+            let call = Call::Group(shard, group.to_owned(), call.clone());
+            Ok(self.call::<()>(node, call, Vec::new()).await?.1)
+        };
+        let answer =
+            self.at_leader(shard, deadline, attempt)
+                .await
+                .map_err(|error| match error {
+                    Error::Unavailable(why) => {
+                        Error::Unavailable(format!("the group coordinator did not answer: {why}"))
+                    }
+                    error => error,
+                })?;
+        minicbor::decode(&answer).map_err(|error| {
+            Error::Unavailable(format!(
+                "the group coordinator's answer cannot be read: {error}"
+            ))
+        })
+    }
+
+    /// Returns the answer as CBOR.
+    pub(super) async fn answer_group(
+        &self,
+        shard: GroupId,
+        group: &str,
+        call: GroupCall,
+    ) -> Result<Bytes, Error> {
+        fn encoded(answer: impl Encode<()>) -> Bytes {
+            to_cbor(&answer)
+        }
+        let answer = match call {
+            GroupCall::List(true) => self
+                .read_groups(shard, State::clone)
+                .await
+                .map(|all| encoded(self.summaries(&all))),
+            GroupCall::List(false) => {
+                let all = self.applied(shard)?.read().clone();
+                Ok(encoded(self.summaries(&all)))
+            }
+            GroupCall::Describe => {
+                let found = self
+                    .read_groups(shard, |state| state.get(group).cloned())
+                    .await?;
+                Ok(encoded(
+                    found.map(|found| found.summary(group, &self.catalog())),
+                ))
+            }
+            GroupCall::Seek(seek) => self.act(group, seek).await.map(encoded),
+            GroupCall::Delete => self.act(group, Delete).await.map(encoded),
+            GroupCall::Leave(leave) => self.act(group, leave).await.map(encoded),
+            GroupCall::Look(topic, poller, stays) => self
+                .look_here(group, topic, poller, stays)
+                .await
+                .map(encoded),
+            GroupCall::Begin(begin) => self.act(group, begin).await.map(encoded),
+            GroupCall::Take(take) => {
+                self.heard(group, &take.poller.member);
+                self.act(group, take).await.map(encoded)
+            }
+            GroupCall::Finish(finish) => {
+                self.heard(group, &finish.member);
+                self.act(group, finish).await.map(encoded)
+            }
+        };
+        answer.map_err(|error| match error {
+            Error::OutcomeUnknown => Error::Unavailable("the request may yet stand".into()),
+            error => error,
+        })
+    }
+
+    fn summaries(&self, state: &State) -> Vec<Summary> {
+        let catalog = self.catalog();
+        state
+            .groups()
+            .map(|(name, group)| group.summary(name, &catalog))
+            .collect()
+    }
+}

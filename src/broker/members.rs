@@ -1,0 +1,176 @@
+//! What Kafka's members and tools ask of a group. They find its coordinator themselves, so each
+//! of these fails with `NotLeader` on any other node.
+
+use std::sync::Arc;
+
+use super::coordinator::shard_for;
+use super::routing::no_leader;
+use super::{Broker, Error};
+use crate::auth::Principal;
+use crate::groups::classic::{Admitted, Generation, Join, Joining, Share, Sync};
+use crate::groups::consumer::{Beat, Pulse};
+use crate::groups::membership::{Delete, Leave};
+use crate::groups::offsets::{Commit, Forget};
+use crate::groups::{Alarm, Denial, Group, Who, check_name};
+use crate::ids::{Moment, Service};
+
+/// An outcome for each part of a request.
+type Each = Vec<Result<(), Denial>>;
+
+impl Broker {
+    pub async fn join_group(
+        &self,
+        _who: &Principal,
+        group: &str,
+        join: Join,
+    ) -> Result<Joining, Error> {
+        self.heard(group, &join.who.member);
+        self.act(group, join).await
+    }
+
+    pub async fn await_generation(
+        &self,
+        group: &str,
+        admitted: &Admitted,
+    ) -> Result<Generation, Error> {
+        let who = &admitted.who;
+        self.await_group(group, &who.member, |group| group.joined(who))
+            .await
+    }
+
+    pub async fn sync_group(
+        &self,
+        _who: &Principal,
+        group: &str,
+        sync: Sync,
+    ) -> Result<Share, Error> {
+        let who = sync.who.clone();
+        self.heard(group, &who.member);
+        self.act(group, sync).await?;
+        self.await_group(group, &who.member, |group| group.synced(&who))
+            .await
+    }
+
+    pub async fn heartbeat(&self, _who: &Principal, group: &str, who: &Who) -> Result<(), Error> {
+        check_name(group)?;
+        let shard = shard_for(group);
+        let believed = self
+            .applied(shard)
+            .map(|applied| applied.read().group(group).heartbeat(who));
+        // A refusal makes the member start over, so a leader that was deposed must not give one.
+        let outcome = match believed {
+            Ok(Ok(())) => Ok(()),
+            _ => {
+                self.read_groups(shard, |state| state.group(group).heartbeat(who))
+                    .await?
+            }
+        };
+        if matches!(outcome, Ok(()) | Err(Denial::Rebalancing)) {
+            self.heard(group, &who.member);
+        }
+        Ok(outcome?)
+    }
+
+    pub async fn consumer_heartbeat(
+        &self,
+        _who: &Principal,
+        name: &str,
+        beat: Beat,
+    ) -> Result<Pulse, Error> {
+        let shard = shard_for(name);
+        if let Ok(applied) = self.applied(shard) {
+            let catalog = self.catalog();
+            let (needs_refresh, echo) = {
+                let mut seat = self.seat(shard).lock();
+                let state = applied.read();
+                let group = state.group(name);
+                seat.timers.heard(name, &beat.who.member, Moment::now());
+                (
+                    seat.timers.needs_refresh(name, group, &catalog),
+                    beat.echo(group),
+                )
+            };
+            if needs_refresh {
+                self.act(name, Alarm::Refresh).await?;
+            } else if let Some(pulse) = echo {
+                return Ok(pulse);
+            }
+        }
+        self.act(name, beat).await
+    }
+
+    pub async fn leave_group(
+        &self,
+        _who: &Principal,
+        group: &str,
+        members: Vec<Who>,
+    ) -> Result<Each, Error> {
+        self.act(group, Leave(members)).await
+    }
+
+    pub async fn commit_offsets(
+        &self,
+        _who: &Principal,
+        group: &str,
+        commit: Commit,
+    ) -> Result<Each, Error> {
+        self.heard(group, &commit.who.member);
+        self.act(group, commit).await
+    }
+
+    pub async fn forget_offsets(
+        &self,
+        _who: &Principal,
+        group: &str,
+        forget: Forget,
+    ) -> Result<Each, Error> {
+        self.act(group, forget).await
+    }
+
+    pub async fn delete_group_here(&self, _who: &Principal, group: &str) -> Result<(), Error> {
+        self.act(group, Delete).await
+    }
+
+    /// The group, for `reader` to take offsets from.
+    pub async fn group_offsets(
+        &self,
+        who: &Principal,
+        name: &str,
+        reader: &Who,
+    ) -> Result<Option<Arc<Group>>, Error> {
+        let group = self.group_here(who, name).await?;
+        if let Some(group) = &group {
+            group.check_reader(reader, &self.catalog())?;
+        }
+        Ok(group)
+    }
+
+    pub async fn group_here(
+        &self,
+        _who: &Principal,
+        name: &str,
+    ) -> Result<Option<Arc<Group>>, Error> {
+        check_name(name)?;
+        self.read_groups(shard_for(name), |state| state.get(name).cloned())
+            .await
+    }
+
+    /// Something of each group that this node coordinates. Clients put all nodes' lists together,
+    /// so this fails while some groups are on none.
+    pub async fn groups_here<R>(
+        &self,
+        _who: &Principal,
+        pick: impl Fn(&str, &Group) -> Option<R>,
+    ) -> Result<Vec<R>, Error> {
+        let mut picked = Vec::new();
+        for shard in Service::Groups.shards() {
+            if self.leader(shard).ok_or_else(no_leader)?.node == self.node() {
+                let read = self.read_groups(shard, |state| {
+                    picked.extend(state.groups().filter_map(|(name, group)| pick(name, group)));
+                });
+                read.await?;
+            }
+        }
+        Ok(picked)
+    }
+}
