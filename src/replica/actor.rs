@@ -185,7 +185,7 @@ impl<M: Machine> ReplicaActor<M> {
     /// A message that is lost with its connection is made good when the next session begins.
     fn send(&mut self, envelope: Envelope, ctx: &mut Context<Self>) {
         let to = envelope.to;
-        let Some(after) = envelope.appends_after() else {
+        let Some(after) = envelope.resumes_after() else {
             let _ = self.site.send(envelope);
             return;
         };

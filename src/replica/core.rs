@@ -65,7 +65,7 @@ pub enum Input<M: Machine, T> {
     Read(Purpose, Result<Vec<Entry>, ReadError>),
     Sessions(Arc<Sessions>),
     Desired(Desired),
-    /// The link to a follower had no room for the entries after this index.
+    /// The link to a follower had no room for a snapshot, or for the entries after this index.
     Blocked(ReplicaId, LogIndex),
     /// It has room again.
     Unblocked(ReplicaId),

@@ -371,7 +371,12 @@ impl<M: Machine, T> Core<M, T> {
         if let Some(progress) = self.raw.raft.mut_prs().get_mut(to.0) {
             progress.ins.set_cap(WINDOW_MESSAGES);
             progress.resume();
-            self.send_appends(to);
+            if progress.state == ProgressState::Snapshot {
+                // The follower goes on from what it has staged.
+                self.offer(to);
+            } else {
+                self.send_appends(to);
+            }
         }
     }
 

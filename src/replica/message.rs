@@ -65,12 +65,13 @@ impl Envelope {
         }
     }
 
-    /// For an append, the index that its entries follow.
-    pub fn appends_after(&self) -> Option<LogIndex> {
+    /// For a message that its sender must be told did not fit its lane, the index to go on from.
+    pub fn resumes_after(&self) -> Option<LogIndex> {
         match &self.body {
             Body::Raft(message) if message.msg_type == MessageType::MsgAppend => {
                 Some(LogIndex(message.index))
             }
+            Body::Offer { applied: index, .. } | Body::Chunk { through: index, .. } => Some(*index),
             _ => None,
         }
     }

@@ -65,7 +65,7 @@ impl Fault {
         let (leader, other) = (cluster.route(group), cluster.any_node());
         let node = pick(&mut cluster.rng, &[leader, other]);
         let peer = cluster.any_node();
-        let longest = pick(&mut cluster.rng, &[50 * MS, 600 * MS, 2 * SECOND]);
+        let longest = pick(&mut cluster.rng, &[50 * MS, 600 * MS, SECOND, 2 * SECOND]);
         let duration = cluster.up_to(longest);
         let unnoticed = pick(&mut cluster.rng, &[MS, MS, 1500 * MS]);
         let fragile = cluster.plan.fragile.choose(&mut cluster.rng).copied();
@@ -115,7 +115,7 @@ impl Fault {
                 cluster.wipe(node, duration / 4);
             }
             (Rot, Some(node)) => {
-                let flushes = cluster.rng.random_ratio(3, 4);
+                let flushes = cluster.rng.random();
                 cluster.rot(node, flushes);
                 if cluster.rng.random() {
                     cluster.scrub(node);

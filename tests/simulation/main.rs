@@ -13,3 +13,6 @@ mod scenario;
 mod seeds;
 mod stories;
 mod workloads;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

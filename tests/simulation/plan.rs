@@ -60,7 +60,7 @@ impl Plan {
             ((1..nodes).collect(), 1)
         } else {
             // The coordinators have three replicas, however many nodes there are.
-            let count = usize::from(founders >= 3 && rng.random());
+            let count = usize::from(founders >= 3 && rng.random_ratio(2, 3));
             (index::sample(rng, nodes, count).into_vec(), 2 * count + 1)
         };
         Self {
@@ -80,11 +80,11 @@ impl Plan {
             queued_writes: pick(rng, &[2, 1000]),
             cache_bytes: pick(rng, &[0, 2 << 10, 1 << 20]),
             replica: replica::Tuning {
-                kept_entries: pick(rng, &[1, 2, 6, 1000]),
+                kept_entries: pick(rng, &[1, 1, 2, 6, 1000]),
                 checkpoint_entries: pick(rng, &[1, 4, 512]),
                 checkpoint_bytes: pick(rng, &[500, 1 << 20]),
                 append_bytes: pick(rng, &[1, 300, 1 << 20]),
-                chunk_bytes: pick(rng, &[1, 400, 1 << 20]),
+                chunk_bytes: pick(rng, &[1, 1, 400, 1 << 20]),
             },
             storage: storage::Tuning {
                 segment_bytes: pick(rng, &[8 << 10, 32 << 10]),

@@ -23,10 +23,11 @@ const PROGRESS_LIMIT: Time = 10 * SECOND;
 const FAILOVER_LIMIT: Time = 2500 * MS;
 
 /// The situations that a fault lies in wait for.
-const CUES: [Count; 7] = [
+const CUES: [Count; 8] = [
     Count::Elections,
     Count::HandOvers,
     Count::Truncations,
+    Count::StagedChunks,
     Count::StagedChunks,
     Count::DivergedSnapshots,
     Count::Snapshots,

@@ -250,7 +250,7 @@ impl Cluster {
 
     fn send_for_replica(&mut self, node: usize, envelope: Envelope) {
         let (group, to) = (envelope.group, envelope.to);
-        let Some(after) = envelope.appends_after() else {
+        let Some(after) = envelope.resumes_after() else {
             let _ = self.send_envelope(node, envelope);
             return;
         };

@@ -1,6 +1,7 @@
 //! What seeds have found, cut down to the few steps that matter.
 
 use plait::ids::Term;
+use plait::replica::{Body, Envelope};
 
 use super::stage::{A, B, C, Stage, is_pre_vote};
 
@@ -42,4 +43,31 @@ fn a_restarted_candidate_does_not_hide_the_leader_of_an_earlier_term() {
     stage.pass(1000);
     assert_eq!((stage.leading(), stage.term(B)), (vec![B], Term(2)));
     assert_eq!(stage.announced(), Some(B));
+}
+
+#[test]
+fn a_snapshot_that_meets_a_full_lane_goes_on_as_soon_as_there_is_room() {
+    let is_offer = |message: &Envelope| matches!(message.body, Body::Offer { .. });
+    let is_chunk = |message: &Envelope| matches!(message.body, Body::Chunk { .. });
+
+    // C falls behind the floor.
+    let mut stage = Stage::new(3);
+    stage.pass(100);
+    stage.isolate(C);
+    for _ in 0..20 {
+        stage.write(A, "missed");
+        stage.pass(10);
+    }
+
+    // Other groups' data crowds out first its offer, and then a chunk.
+    stage.reunite();
+    stage.deliver(|message| !is_offer(message));
+    stage.turn_back(is_offer);
+    stage.deliver(|message| !is_chunk(message));
+    stage.turn_back(is_chunk);
+
+    // No timer is needed.
+    stage.deliver(|_| true);
+    assert_eq!(stage.status(C).applied, stage.status(A).applied);
+    assert_eq!(stage.records(C).len(), 20);
 }

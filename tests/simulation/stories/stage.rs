@@ -216,6 +216,19 @@ impl Stage {
         self.in_flight.retain(|envelope| !chosen(envelope));
     }
 
+    /// The chosen messages find their lane full, though only for a moment.
+    pub fn turn_back(&mut self, chosen: impl Fn(&Envelope) -> bool) {
+        let refused: Vec<_> = self.in_flight.extract_if(.., |it| chosen(it)).collect();
+        assert!(!refused.is_empty(), "no such message is in flight");
+        for envelope in refused {
+            if let Some(after) = envelope.resumes_after() {
+                let (from, _) = ends(&envelope);
+                self.tell(from, Mail::Blocked(envelope.to, after));
+                self.tell(from, Mail::Unblocked(envelope.to));
+            }
+        }
+    }
+
     /// Delivers the chosen messages that are now in flight, and says whether there were any.
     pub fn hop(&mut self, chosen: impl Fn(&Envelope) -> bool) -> bool {
         let arriving: Vec<_> = self.in_flight.extract_if(.., |it| chosen(it)).collect();
