@@ -163,6 +163,14 @@ impl Timestamp {
     /// What Kafka writes where a record has no time.
     pub const NONE: Self = Self(-1);
 
+    /// The time so long before this one.
+    pub fn minus(self, span: Duration) -> Self {
+        Self(
+            self.0
+                .saturating_sub(span.as_millis().try_into().unwrap_or(i64::MAX)),
+        )
+    }
+
     pub fn now() -> Self {
         let elapsed = SystemTime::now().duration_since(UNIX_EPOCH);
         Self(elapsed.unwrap_or_default().as_millis() as i64)

@@ -9,7 +9,8 @@ use super::fetch::Wanted;
 use super::group_calls::GroupCall;
 use super::{Broker, Error, Landmark};
 use crate::cluster::Request;
-use crate::ids::{GroupId, NodeId, Term, TopicId};
+use crate::ids::{GroupId, NodeId, Offset, Term, TopicId};
+use crate::partition::Command;
 use crate::peer::{CallError, Outgoing};
 use crate::record::Batch;
 use crate::replica::to_cbor;
@@ -53,6 +54,10 @@ pub(super) enum Call {
     Ends(#[n(0)] Vec<GroupId>),
     #[n(5)]
     Locate(#[n(0)] GroupId, #[n(1)] Landmark, #[n(2)] Option<Term>),
+    #[n(20)]
+    DeleteRecords(#[n(0)] GroupId, #[n(1)] Option<Offset>),
+    #[n(21)]
+    Order(#[n(0)] GroupId, #[n(1)] Command),
 }
 
 fn pack(head: &impl Encode<()>, payloads: Vec<Bytes>) -> Outgoing {
@@ -139,6 +144,10 @@ impl Broker {
                 Err(error) => reply::<()>(Err(error)),
             },
             Call::Ends(partitions) => reply(Ok(self.ends_here(partitions))),
+            Call::DeleteRecords(group, before) => {
+                reply(self.delete_records_here(group, before).await)
+            }
+            Call::Order(group, command) => reply(self.order_here(group, command).await),
             Call::Locate(group, landmark, term) => {
                 reply(self.locate_here(group, landmark, term).await)
             }

@@ -75,6 +75,13 @@ pub enum Error {
         #[n(0)]
         groups::Denial,
     ),
+    #[error("{0}")]
+    #[n(60)]
+    InvalidTimestamp(#[n(0)] String),
+    /// The topic's settings rule it out.
+    #[error("{0}")]
+    #[n(61)]
+    AgainstPolicy(#[n(0)] String),
 
     // The caller retries.
     #[error("this node does not lead the partition")]

@@ -1,10 +1,11 @@
 //! Reading records: waiting for some, and then taking them from the cache or the disk.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use futures_util::StreamExt;
 use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
@@ -18,7 +19,7 @@ use super::topics::group_of;
 use super::{Broker, Error, Reach, TermEnd, Topic};
 use crate::auth::Principal;
 use crate::ids::{GroupId, LogIndex, NodeId, Offset, PartitionIndex, Term};
-use crate::partition::Partition;
+use crate::partition::{Partition, View};
 use crate::record::Batch;
 use crate::replica::{Replica, Status};
 use crate::storage::{Entry, EntryKind, Read, ReadError, Seek};
@@ -85,8 +86,8 @@ impl Wanted {
     }
 
     /// Whether the caller's place lies in this log, or else where the two part.
-    fn check_place(&self, status: &Status<()>) -> Result<Option<TermEnd>, Error> {
-        let (start, end) = (Offset(0), status.span.end_offset);
+    fn check_place(&self, status: &Status<View>) -> Result<Option<TermEnd>, Error> {
+        let (start, end) = (status.view.start_offset(), status.span.end_offset);
         let outside = Error::OffsetOutOfRange { start, end };
         if let Some(last) = self.last_fetched_term {
             let (term, end_offset) = status.terms.end_of(last, end).ok_or(outside.clone())?;
@@ -312,15 +313,23 @@ impl Broker {
         }
         let mut fetched = Fetched {
             records: Vec::new(),
-            start_offset: Offset(0),
+            start_offset: status.view.start_offset(),
             high_watermark: status.span.end_offset,
             diverged: wanted.check_place(&status)?,
         };
         let has_news = fetched.diverged.is_none() && wanted.offset < fetched.high_watermark;
         if has_news && (must_progress || wanted.max_bytes > 0) {
             let seek = Seek::Offset(wanted.offset);
-            let entries = self.entries(group, &replica, status.applied, seek, wanted.max_bytes);
-            fetched.records = batches(entries.await?, &wanted, must_progress)?;
+            let within = LogIndex(0)..=status.applied;
+            let entries = self
+                .entries(group, &replica, within, seek, wanted.max_bytes)
+                .await?;
+            // Retention may have overtaken the read, which then passed over what was dropped.
+            replica.peek(|status| wanted.check_place(status))?;
+            fetched.records = match gap(&entries, wanted.offset, &status) {
+                Some(gap) => vec![gap],
+                None => batches(entries, &wanted, must_progress)?,
+            };
         }
         Ok(fetched)
     }
@@ -330,13 +339,13 @@ impl Broker {
         &self,
         group: GroupId,
         replica: &Replica<Partition>,
-        applied: LogIndex,
+        within: RangeInclusive<LogIndex>,
         seek: Seek,
         max_bytes: usize,
     ) -> Result<Vec<Entry>, Error> {
         let read = Read {
             group,
-            within: LogIndex(0)..=applied,
+            within,
             seek,
             max_bytes,
         };
@@ -360,6 +369,25 @@ impl Broker {
     }
 }
 
+/// If compaction has left these entries no batch from `from` on, an empty one that spans them. A
+/// consumer would otherwise ask for the same offset for ever.
+fn gap(entries: &[Entry], from: Offset, status: &Status<View>) -> Option<Bytes> {
+    let with_records = entries
+        .iter()
+        .filter(|entry| entry.kind == EntryKind::Records);
+    let mut batches = with_records.flat_map(|entry| Batch::split(entry.payload.clone()));
+    if !batches.all(|batch| batch.is_ok_and(|batch| batch.header().end_offset() <= from)) {
+        return None;
+    }
+    let gap = Batch::gap(from, entries.last()?.span.end_offset);
+    let term = status
+        .terms
+        .at_offset(Offset(gap.header().end_offset().0 - 1));
+    let mut stamped = BytesMut::new();
+    gap.stamp_into(&mut stamped, from, term);
+    Some(stamped.freeze())
+}
+
 /// Cuts entries down to the batches from the wanted offset on that fit its limit.
 fn batches(entries: Vec<Entry>, wanted: &Wanted, must_progress: bool) -> Result<Vec<Bytes>, Error> {
     let mut runs = Vec::with_capacity(entries.len());
@@ -377,7 +405,7 @@ fn batches(entries: Vec<Entry>, wanted: &Wanted, must_progress: bool) -> Result<
             let batch = batch.map_err(|error| Error::Damaged(error.to_string()))?;
             let (header, size) = (batch.header(), batch.bytes().len());
             let is_first = runs.is_empty() && start == end;
-            if header.base_offset.0 + i64::from(header.offset_count) <= wanted.offset.0 {
+            if header.end_offset() <= wanted.offset {
                 start += size;
             } else if size <= left_bytes || (is_first && must_progress) {
                 left_bytes = left_bytes.saturating_sub(size);

@@ -129,10 +129,6 @@ impl Broker {
             "a replica that is down or behind",
         ));
         problems.extend(shard_problems(&leaders, &state.shards, &live));
-        if !self.hosted.site.store.has_space() {
-            let node = self.node();
-            problems.push(format!("node {node}: its disk is down to its disk_reserve"));
-        }
 
         Health {
             healthy: problems.is_empty() && !nodes.is_empty(),
@@ -161,7 +157,10 @@ impl Broker {
         let problem = status.problem.or_else(|| match (up, is_ready && follows) {
             (false, _) => Some("it cannot be reached".into()),
             (true, false) => Some("it is starting, stopping or without a controller".into()),
-            (true, true) => None,
+            (true, true) => {
+                let is_full = self.hosted.site.sessions.load().full.contains(&member.node);
+                is_full.then(|| "its disk is down to its disk_reserve".into())
+            }
         });
         NodeHealth {
             id: member.node,

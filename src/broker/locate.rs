@@ -10,9 +10,9 @@ use super::routing::{PATIENCE, no_leader};
 use super::topics::group_of;
 use super::{Broker, Error, Reach, Topic};
 use crate::auth::Principal;
-use crate::ids::{GroupId, Offset, PartitionIndex, Term, Timestamp};
-use crate::partition::Partition;
-use crate::record::{Batch, BatchError, Record};
+use crate::ids::{GroupId, LogIndex, Offset, PartitionIndex, Term, Timestamp};
+use crate::partition::{Partition, View};
+use crate::record::{Batch, BatchError};
 use crate::replica::{Machine, Replica, Status};
 use crate::storage::{Entry, EntryKind, Seek};
 
@@ -48,6 +48,9 @@ pub struct TermEnd {
     #[n(1)]
     pub end_offset: Offset,
 }
+
+/// A record's offset and time.
+type Timed = (Offset, Timestamp);
 
 impl Broker {
     /// `None` if no record is that late.
@@ -88,21 +91,95 @@ impl Broker {
             timestamp,
             term: status.terms.at_offset(offset),
         };
-        let time = match landmark {
-            Landmark::Start => return Ok(Some(at(Offset(0), Timestamp::NONE))),
+        let found = match landmark {
+            Landmark::Start => return Ok(Some(at(status.view.start_offset(), Timestamp::NONE))),
             Landmark::End => return Ok(Some(at(status.span.end_offset, Timestamp::NONE))),
-            Landmark::Time(time) => time,
-            Landmark::LatestTime => status.span.high_timestamp,
+            Landmark::Time(time) => self.first_at(group, &replica, &status, time).await?,
+            Landmark::LatestTime => self.latest(group, &replica, &status).await?,
         };
-        let time = time.max(Timestamp(0));
+        Ok(found.map(|(offset, time)| at(offset, time)))
+    }
+
+    /// Times are in no order, so this is the first record by offset that is late enough.
+    async fn first_at(
+        &self,
+        group: GroupId,
+        replica: &Replica<Partition>,
+        status: &Status<View>,
+        time: Timestamp,
+    ) -> Result<Option<Timed>, Error> {
+        let (time, mut from) = (time.max(Timestamp(0)), LogIndex(0));
         if time > status.span.high_timestamp {
             return Ok(None);
         }
-        let entries = self.entries(group, &replica, status.applied, Seek::Time(time), 0);
-        let entries = entries.await?;
-        let found = self.decompress(move || first_at(entries, time)).await?;
-        let found = found.map_err(|error| Error::Damaged(error.to_string()))?;
-        Ok(found.map(|record| at(record.offset, record.timestamp)))
+        loop {
+            let within = from..=status.applied;
+            let entries = self
+                .entries(group, replica, within, Seek::Time(time), 0)
+                .await?;
+            let Some(last) = entries.last() else {
+                return Ok(None);
+            };
+            from = last.index.next();
+            // The record that this entry was found by may lie before the start.
+            let first = |times: &mut dyn Iterator<Item = Timed>| Iterator::next(times);
+            if let Some(found) = self.pick(entries, status, time, first).await? {
+                return Ok(Some(found));
+            }
+        }
+    }
+
+    async fn latest(
+        &self,
+        group: GroupId,
+        replica: &Replica<Partition>,
+        status: &Status<View>,
+    ) -> Result<Option<Timed>, Error> {
+        let high = status.span.high_timestamp;
+        if let Some(found) = self.first_at(group, replica, status, high).await? {
+            return Ok(Some(found));
+        }
+        // That record is gone. Only the first entry may owe its time to one before the start.
+        let (start, applied) = (Seek::Offset(status.view.start_offset()), status.applied);
+        let mut entries = self
+            .entries(group, replica, LogIndex(0)..=applied, start, 0)
+            .await?;
+        if let Some(rest) = entries.last().map(|last| last.index.next()..=applied) {
+            entries.extend(
+                self.entries(group, replica, rest, Seek::LatestTime, 0)
+                    .await?,
+            );
+        }
+        let latest =
+            |times: &mut dyn Iterator<Item = Timed>| times.min_by_key(|&(_, time)| -time.0);
+        self.pick(entries, status, Timestamp(0), latest).await
+    }
+
+    /// Chooses among the records that are still in the partition, and no earlier than `time`.
+    async fn pick(
+        &self,
+        entries: Vec<Entry>,
+        status: &Status<View>,
+        time: Timestamp,
+        choose: fn(&mut dyn Iterator<Item = Timed>) -> Option<Timed>,
+    ) -> Result<Option<Timed>, Error> {
+        let start = status.view.start_offset();
+        let picking = move || -> Result<_, BatchError> {
+            let with_records = entries.into_iter().filter(|e| e.kind == EntryKind::Records);
+            let batches = with_records.flat_map(|entry| Batch::split(entry.payload));
+            let batches = batches.collect::<Result<Vec<_>, _>>()?;
+            let late = batches
+                .iter()
+                .filter(|it| it.header().max_timestamp >= time);
+            let mut failure = Ok(());
+            let records = late.flat_map(Batch::records);
+            let records = records.map_while(|it| it.map_err(|error| failure = Err(error)).ok());
+            let times = records.map(|record| (record.offset, record.timestamp));
+            let chosen = choose(&mut times.filter(|&(offset, at)| offset >= start && at >= time));
+            failure.map(|()| chosen)
+        };
+        let picked = self.decompress(picking).await?;
+        picked.map_err(|error| Error::Damaged(error.to_string()))
     }
 
     /// Where a term ended, as Kafka's OffsetForLeaderEpoch defines it. `None` for a future term.
@@ -144,22 +221,4 @@ impl Broker {
         self.check_leads(group, &status, believed)?;
         Ok(status)
     }
-}
-
-/// Times are in no order, so this is the first record by offset that is late enough.
-fn first_at(entries: Vec<Entry>, time: Timestamp) -> Result<Option<Record>, BatchError> {
-    let with_records = entries.into_iter().filter(|e| e.kind == EntryKind::Records);
-    for batch in with_records.flat_map(|entry| Batch::split(entry.payload)) {
-        let batch = batch?;
-        if batch.header().max_timestamp < time {
-            continue;
-        }
-        for record in batch.records() {
-            let record = record?;
-            if record.timestamp >= time {
-                return Ok(Some(record));
-            }
-        }
-    }
-    Ok(None)
 }

@@ -3,6 +3,7 @@
 
 mod admission;
 mod calls;
+mod cleaning;
 mod coordinator;
 mod error;
 mod fetch;
@@ -15,7 +16,10 @@ mod locate;
 mod members;
 mod nodes;
 mod produce;
+mod retention;
 mod routing;
+mod space;
+mod sweep;
 mod topics;
 
 use std::ops::{Deref, Range};
@@ -55,6 +59,8 @@ pub struct Shared {
     producer_ids: Mutex<Range<i64>>,
     decompressions: Arc<Semaphore>,
     seats: coordinator::Seats,
+    /// On this node, with their sizes, as of the last sweep.
+    largest_topics: parking_lot::Mutex<Vec<(Arc<Topic>, u64)>>,
     stopping: watch::Sender<bool>,
 }
 
@@ -84,6 +90,7 @@ impl Broker {
             producer_ids: Mutex::new(0..0),
             decompressions: Arc::new(Semaphore::new(cores.max(2))),
             seats: Default::default(),
+            largest_topics: Default::default(),
             stopping: watch::Sender::new(false),
         }))
     }

@@ -13,7 +13,8 @@ use super::topics::group_of;
 use super::{Broker, Error, Reach, Topic};
 use crate::auth::Principal;
 use crate::cluster::{Granted, Request};
-use crate::ids::{GroupId, Offset, PartitionIndex, ProducerId};
+use crate::ids::{GroupId, Offset, PartitionIndex, ProducerId, Timestamp};
+use crate::partition;
 use crate::record::{Batch, Codec, Limits};
 
 const PRODUCER_IDS_AT_ONCE: i64 = 1000;
@@ -24,6 +25,9 @@ pub struct Appended {
     pub base_offset: Offset,
     #[n(1)]
     pub start_offset: Offset,
+    /// The records' time, if the topic has `LogAppendTime`.
+    #[n(2)]
+    pub append_time: Option<Timestamp>,
 }
 
 impl Broker {
@@ -80,8 +84,9 @@ impl Broker {
         timeout: Duration,
         reach: Reach,
     ) -> impl Future<Output = Result<Appended, Error>> + Send + use<> {
-        let group = match check_size(topic, &batch).and_then(|()| group_of(topic, partition)) {
-            Ok(group) => group,
+        let group = group_of(topic, partition);
+        let (group, batch) = match group.and_then(|group| Ok((group, conform(topic, batch)?))) {
+            Ok(accepted) => accepted,
             Err(error) => return Either::Left(ready(Err(error))),
         };
         Either::Right(match reach {
@@ -98,14 +103,12 @@ impl Broker {
         batch: Batch,
         limit: Duration,
     ) -> impl Future<Output = Result<Appended, Error>> + Send + use<> {
-        let queued = match self.hosted.partition(group) {
-            None => Err(self.not_leader::<()>(group, None)),
-            Some(_) if !self.hosted.site.store.has_space() => Err(Error::DiskFull(format!(
-                "node {}'s disk is down to its disk_reserve; delete a topic, or add space",
-                self.node()
-            ))),
-            Some(replica) => Ok((timeout(limit, replica.request(batch)), replica)),
-        };
+        let append_time = batch.append_time();
+        let queued = self.replica(group).and_then(|replica| {
+            self.check_space(group, &replica)?;
+            let request = partition::Request::Append(batch, Timestamp::now());
+            Ok((timeout(limit, replica.request(request)), replica))
+        });
         let broker = self.clone();
         async move {
             let (reply, replica) = queued?;
@@ -113,7 +116,8 @@ impl Broker {
             let reply = reply.map_err(|refusal| broker.refused(group, &replica.status(), refusal));
             Ok(Appended {
                 base_offset: reply??,
-                start_offset: Offset(0),
+                start_offset: replica.peek(|status| status.view.start_offset()),
+                append_time,
             })
         }
     }
@@ -159,12 +163,44 @@ impl Broker {
     }
 }
 
-fn check_size(topic: &Topic, batch: &Batch) -> Result<(), Error> {
-    let (size, limit) = (batch.bytes().len(), topic.settings.max_batch_bytes);
+/// Holds a batch to its topic's settings.
+fn conform(topic: &Topic, batch: Batch) -> Result<Batch, Error> {
+    let (settings, census) = (&topic.settings, batch.census());
+    let (size, limit) = (batch.bytes().len(), settings.max_batch_bytes);
     if size > limit {
         return Err(Error::TooLarge(format!(
             "the batch has {size} bytes, and the topic's max.message.bytes is {limit}"
         )));
     }
-    Ok(())
+    if settings.compacts && census.has_keyless {
+        let why = format!(
+            "topic {:?} is compacted, so every record needs a key",
+            topic.name
+        );
+        return Err(Error::InvalidBatch(why));
+    }
+    if settings.uses_append_time {
+        return Ok(batch.with_append_time(Timestamp::now())?);
+    }
+    let Some(earliest) = census.earliest else {
+        return Ok(batch);
+    };
+    let latest = batch.header().max_timestamp;
+    let (time, name) = if settings
+        .most_behind
+        .is_some_and(|most| earliest < Timestamp::now().minus(most))
+    {
+        (earliest, "before")
+    } else if settings
+        .most_ahead
+        .is_some_and(|most| latest.minus(most) > Timestamp::now())
+    {
+        (latest, "after")
+    } else {
+        return Ok(batch);
+    };
+    Err(Error::InvalidTimestamp(format!(
+        "a record's time is {time}, which is further from now than the topic's \
+         message.timestamp.{name}.max.ms allows"
+    )))
 }

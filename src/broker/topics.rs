@@ -111,7 +111,7 @@ impl Broker {
             self.await_topic_everywhere(id, true).await;
         }
         let resolved = self.hosted.state().topic(id).cloned();
-        Ok(resolved.unwrap_or_else(|| Arc::new(topic)))
+        Ok(resolved.unwrap_or_else(|| topic.into()))
     }
 
     pub async fn delete_topic(

@@ -58,7 +58,7 @@ pub enum Granted {
     #[n(1)]
     Joined(#[n(0)] Serial),
     #[n(2)]
-    Topic(#[n(0)] Topic),
+    Topic(#[n(0)] Box<Topic>),
     /// The first of the ids.
     #[n(3)]
     ProducerIds(#[n(0)] ProducerId),
@@ -248,7 +248,9 @@ impl Machine for Controller {
 
 fn granted_topic(state: &ClusterState, id: TopicId) -> Granted {
     let topic = state.topic(id);
-    topic.map_or(Granted::Done, |topic| Granted::Topic((**topic).clone()))
+    topic.map_or(Granted::Done, |topic| {
+        Granted::Topic(Box::new((**topic).clone()))
+    })
 }
 
 fn creation(

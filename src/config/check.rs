@@ -37,6 +37,7 @@ pub fn settings(values: Values) -> Result<Settings, Error> {
         max_request_bytes: values.max_request_bytes,
         max_replicas: values.max_replicas,
         max_connections: values.max_connections,
+        producer_expiry: values.producer_expiry,
     })
 }
 

@@ -104,6 +104,8 @@ declare! {
     max_replicas("COUNT", parse::count): usize = "100000";
     /// The most client connections to this node
     max_connections("COUNT", parse::count): usize = "20000";
+    /// How long a partition remembers an idempotent producer that has stopped writing
+    producer_expiry("DURATION", parse::duration): std::time::Duration = "24h";
     /// error, warn, info, debug or trace, with any exceptions: info,plait::storage=debug
     log_level("FILTER", parse::log_filter): String = "info";
     /// text or json

@@ -9,11 +9,14 @@ mod parse;
 mod sources;
 #[cfg(test)]
 mod tests;
+mod topic;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::time::Duration;
 
 pub use sources::{Flags, nearest};
+pub use topic::TopicSettings;
 
 use crate::ids::NodeId;
 
@@ -40,6 +43,7 @@ pub struct Settings {
     pub max_request_bytes: usize,
     pub max_replicas: usize,
     pub max_connections: usize,
+    pub producer_expiry: Duration,
 }
 
 /// The settings that belong to the process, and are needed before the node starts.

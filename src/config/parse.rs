@@ -157,6 +157,12 @@ pub fn count(text: &str) -> Parsed<usize> {
     }
 }
 
+pub fn duration(text: &str) -> Parsed<std::time::Duration> {
+    let duration = humantime::parse_duration(text).ok();
+    let duration = duration.filter(|it| (1..=u64::from(u32::MAX)).contains(&it.as_secs()));
+    duration.ok_or_else(|| "expected a second or more, with its unit, such as 90s or 12h".into())
+}
+
 pub fn log_filter(text: &str) -> Parsed<String> {
     // `tracing` takes an unknown word for a module's name, so a mistyped level would hide all logs.
     let is_sound = |directive: &str| {

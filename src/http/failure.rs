@@ -36,6 +36,8 @@ impl From<Error> for Failure {
             Error::InvalidConfig(_) => (400, "invalid_config", FIX),
             Error::InvalidRequest(_) => (400, "invalid_request", FIX),
             Error::CorruptBatch(_) | Error::InvalidBatch(_) => (400, "invalid_record", FIX),
+            Error::InvalidTimestamp(_) => (400, "invalid_timestamp", FIX),
+            Error::AgainstPolicy(_) => (409, "against_policy", "Alter the topic's settings first."),
             Error::TooLarge(_) => (413, "too_large", "Send less at once, or raise the limit."),
             Error::OffsetOutOfRange { .. } => (416, "offset_out_of_range", DESCRIBE),
             Error::OutOfOrderSequence { .. } | Error::StaleProducerEpoch => {
@@ -141,7 +143,7 @@ impl Failure {
     }
 
     pub fn wrong_method() -> Self {
-        let hint = "GET reads, POST writes and creates, and DELETE deletes a topic.";
+        let hint = "GET reads, POST writes and creates, and DELETE deletes.";
         Self::new(
             405,
             "wrong_method",

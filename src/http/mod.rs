@@ -15,6 +15,7 @@ mod page;
 mod produce;
 mod query;
 mod read;
+mod retention;
 mod status;
 mod stored;
 mod topics;
@@ -77,6 +78,7 @@ fn routes(app: &mut ServiceConfig) {
     let value = at("/v1/topics/{topic}/partitions/{partition}/records/{offset}");
     app.service(records.post(produce::one).get(read::records))
         .service(at("/v1/topics/{topic}/records/batch").post(produce::batch))
+        .service(at("/v1/topics/{topic}/partitions/{partition}/records").delete(retention::delete))
         .service(value.get(read::value))
         .service(at("/v1/topics").get(topics::list).post(topics::create))
         .service(

@@ -40,9 +40,7 @@ impl Stored {
     /// The offset after the last that the batches span.
     pub fn spanned_end(&self) -> Offset {
         let last = self.batches.last().map(Batch::header);
-        last.map_or(self.offset, |last| {
-            Offset(last.base_offset.0 + i64::from(last.offset_count))
-        })
+        last.map_or(self.offset, |last| last.end_offset())
     }
 
     /// Makes a field of the first record stop keeping the batches alive.

@@ -33,7 +33,7 @@ pub enum Start {
     Solitary(fn(Call) -> Work),
 }
 
-pub static APIS: [Api; 23] = [
+pub static APIS: [Api; 24] = [
     Api::new::<ProduceRequest>("Produce", Start::Produce),
     Api::solitary::<FetchRequest>("Fetch"),
     Api::solitary::<ListOffsetsRequest>("ListOffsets"),
@@ -54,6 +54,7 @@ pub static APIS: [Api; 23] = [
     Api::new::<ApiVersionsRequest>("ApiVersions", Start::Solitary(negotiate)),
     Api::solitary::<CreateTopicsRequest>("CreateTopics"),
     Api::solitary::<DeleteTopicsRequest>("DeleteTopics"),
+    Api::solitary::<DeleteRecordsRequest>("DeleteRecords"),
     Api::solitary::<InitProducerIdRequest>("InitProducerId"),
     Api::solitary::<OffsetForLeaderEpochRequest>("OffsetForLeaderEpoch"),
     Api::solitary::<DescribeClusterRequest>("DescribeCluster"),

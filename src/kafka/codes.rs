@@ -43,7 +43,9 @@ pub fn of(error: &Error, api_key: i16) -> Code {
             _ => (Code::CoordinatorNotAvailable, Code::CoordinatorNotAvailable),
         },
         Ok(ApiKey::Metadata) => (Code::LeaderNotAvailable, Code::LeaderNotAvailable),
-        Ok(ApiKey::Produce) => (Code::NotLeaderOrFollower, Code::RequestTimedOut),
+        Ok(ApiKey::Produce | ApiKey::DeleteRecords) => {
+            (Code::NotLeaderOrFollower, Code::RequestTimedOut)
+        }
         _ => (Code::NotLeaderOrFollower, Code::NotLeaderOrFollower),
     };
     match error {
@@ -58,6 +60,8 @@ pub fn of(error: &Error, api_key: i16) -> Code {
         Error::InvalidRequest(_) => Code::InvalidRequest,
         Error::CorruptBatch(_) => Code::CorruptMessage,
         Error::InvalidBatch(_) => Code::InvalidRecord,
+        Error::InvalidTimestamp(_) => Code::InvalidTimestamp,
+        Error::AgainstPolicy(_) => Code::PolicyViolation,
         Error::TooLarge(_) => Code::MessageTooLarge,
         Error::OffsetOutOfRange { .. } => Code::OffsetOutOfRange,
         Error::OutOfOrderSequence { .. } => Code::OutOfOrderSequenceNumber,

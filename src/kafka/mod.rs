@@ -12,6 +12,7 @@ mod commits;
 mod connection;
 mod coordinator;
 mod decode;
+mod delete_records;
 mod encode;
 mod fetch;
 mod groups;

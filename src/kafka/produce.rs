@@ -109,6 +109,7 @@ fn fill_in(call: &Call, response: &mut ProduceResponse, outcomes: Vec<Result<App
             Ok(appended) => {
                 answer.base_offset = appended.base_offset.0;
                 answer.log_start_offset = appended.start_offset.0;
+                answer.log_append_time_ms = appended.append_time.map_or(-1, |time| time.0);
             }
             Err(Failure::Protocol(error)) => answer.error_code = call.refuse(error),
             Err(Failure::Broker(error)) => {

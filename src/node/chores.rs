@@ -39,6 +39,7 @@ pub(super) fn start(
         }
     });
     actix::spawn(broker.clone().keep_group_timers());
+    actix::spawn(broker.clone().look_after_partitions());
     actix::spawn(settle_in(broker.clone(), dir.clone()));
     actix::spawn(keep_witnesses(broker.clone(), dir.clone()));
 }

@@ -57,6 +57,10 @@ impl Host for NodeHost {
         self.broker.hosted().site.store.synced_frame()
     }
 
+    fn is_full(&self) -> bool {
+        !self.broker.hosted().site.store.has_space()
+    }
+
     fn is_ready(&self) -> bool {
         self.broker.is_ready()
     }

@@ -1,67 +1,168 @@
-//! A partition's state machine. The records themselves stay in the Raft log, so its state is only
-//! what it takes to decide the next append. Uses `replica`, `record`, `storage` and `ids`.
+//! A partition's state machine, and the decisions about its old records. The records themselves
+//! stay in the Raft log, so its state is only what it takes to decide the next entry. Uses
+//! `replica`, `record`, `storage`, `config` and `ids`.
 
+mod cleaner;
+mod compaction;
+mod latest;
 mod producers;
+mod retention;
+#[cfg(test)]
+mod tests;
+mod upkeep;
+
+use std::sync::Arc;
 
 use bytes::Bytes;
 
+pub use cleaner::{Effort, Pass};
 pub use producers::Rejection;
 use producers::{Producers, Verdict};
+pub use retention::Cut;
+use upkeep::Upkeep;
+pub use upkeep::{Chore, Command, View};
 
-use crate::ids::Offset;
+use crate::ids::{Offset, ReplicaId, Timestamp};
 use crate::record::Batch;
-use crate::replica::{Draft, Machine};
+use crate::replica::{Draft, Machine, Released, to_cbor};
 use crate::storage::{Entry, EntryKind, KeyChange};
+
+/// The other keys are producers'.
+const UPKEEP_KEY: &[u8] = &[1];
+
+#[derive(Clone, Debug)]
+pub enum Request {
+    /// A batch, and the leader's clock.
+    Append(Batch, Timestamp),
+    Order(Command),
+}
 
 #[derive(Debug, Default)]
 pub struct Partition {
     producers: Producers,
+    upkeep: Arc<Upkeep>,
+    upkeep_changed: bool,
 }
 
-impl Machine for Partition {
-    type Request = Batch;
-    /// The offset of the batch's first record.
-    type Reply = Result<Offset, Rejection>;
-    type View = ();
-
-    const HOLDS_RECORDS: bool = true;
-
-    fn restore(keys: &[(Bytes, Bytes)]) -> Result<Self, String> {
-        let producers = Producers::restore(keys)?;
-        Ok(Self { producers })
+impl Partition {
+    fn upkeep_mut(&mut self) -> &mut Upkeep {
+        self.upkeep_changed = true;
+        Arc::make_mut(&mut self.upkeep)
     }
 
-    fn dump(&self) -> Vec<(Bytes, Bytes)> {
-        self.producers.dump()
+    fn stored_upkeep(&self) -> (Bytes, Bytes) {
+        (Bytes::from_static(UPKEEP_KEY), to_cbor(&*self.upkeep))
     }
 
-    fn take_changes(&mut self) -> Vec<KeyChange> {
-        self.producers.take_changes()
-    }
-
-    fn apply(&mut self, entry: &Entry) {
-        if entry.kind == EntryKind::Records {
-            for batch in Batch::split(entry.payload.clone()).flatten() {
-                self.producers.apply(batch.header());
-            }
-        }
-    }
-
-    fn decide(&mut self, batch: Batch, draft: &mut Draft) -> Self::Reply {
+    fn append(
+        &mut self,
+        batch: &Batch,
+        now: Timestamp,
+        draft: &mut Draft,
+    ) -> Result<Offset, Rejection> {
         let (header, term) = (batch.header(), draft.term());
         let base_offset = draft.span().end_offset;
         if let Verdict::Repeat(first_time) = self.producers.draft(header, base_offset)? {
             return Ok(first_time);
         }
         let size_bytes = batch.bytes().len();
+        draft.set_time(now);
         let payload = draft.records(size_bytes, header.offset_count, header.max_timestamp);
         batch.stamp_into(payload, base_offset, term);
         Ok(base_offset)
+    }
+}
+
+impl Machine for Partition {
+    type Request = Request;
+    /// The offset of a batch's first record. For an order, the end of the log.
+    type Reply = Result<Offset, Rejection>;
+    type View = View;
+
+    const HOLDS_RECORDS: bool = true;
+
+    fn restore(keys: &[(Bytes, Bytes)]) -> Result<Self, String> {
+        let mut partition = Self::default();
+        for (key, value) in keys {
+            if key == UPKEEP_KEY {
+                let unreadable = |error| format!("a partition's state cannot be read: {error}");
+                partition.upkeep = Arc::new(minicbor::decode(value).map_err(unreadable)?);
+            } else {
+                partition.producers.restore(key, value)?;
+            }
+        }
+        Ok(partition)
+    }
+
+    fn dump(&self) -> Vec<(Bytes, Bytes)> {
+        let mut keys = self.producers.dump();
+        keys.push(self.stored_upkeep());
+        keys
+    }
+
+    fn take_changes(&mut self) -> Vec<KeyChange> {
+        let mut changes = self.producers.take_changes();
+        if std::mem::take(&mut self.upkeep_changed) {
+            let (key, value) = self.stored_upkeep();
+            changes.push((key, Some(value)));
+        }
+        changes
+    }
+
+    fn apply(&mut self, entry: &Entry) {
+        if entry.kind == EntryKind::Records {
+            for batch in Batch::split(entry.payload.clone()).flatten() {
+                self.producers.apply(batch.header(), entry.span.written_at);
+            }
+            if self.upkeep.awaits_records() {
+                self.upkeep_mut().note_records(entry.span);
+            }
+            return;
+        }
+        // Skipping it would leave this replica with a state that no other has.
+        let command = minicbor::decode(&entry.payload)
+            .expect("a partition has a command from a later release; upgrade this node");
+        match command {
+            Command::ExpireProducers(idle_since) => self.producers.expire(idle_since),
+            Command::MoveStart(start) => self.upkeep_mut().start.advance(start, entry.span),
+            Command::Compaction(step) => {
+                let Upkeep {
+                    compaction,
+                    members,
+                    ..
+                } = self.upkeep_mut();
+                compaction.apply(step, entry, members);
+            }
+        }
+    }
+
+    fn decide(&mut self, request: Request, draft: &mut Draft) -> Self::Reply {
+        match request {
+            Request::Append(batch, now) => self.append(&batch, now, draft),
+            Request::Order(command) => {
+                draft.command(&to_cbor(&command));
+                Ok(draft.span().end_offset)
+            }
+        }
     }
 
     fn forget_drafts(&mut self) {
         self.producers.forget_drafts();
     }
 
-    fn view(&self) {}
+    fn view(&self) -> View {
+        View::new(self.upkeep.clone(), &self.producers)
+    }
+
+    fn released(&self) -> Released {
+        Released {
+            dropped: self.upkeep.start.dropped,
+            compacted: self.upkeep.compaction.goal.index,
+        }
+    }
+
+    fn set_members(&mut self, voters: &[ReplicaId], learners: &[ReplicaId]) {
+        let upkeep = Arc::make_mut(&mut self.upkeep);
+        (upkeep.members, upkeep.voter_count) = ([voters, learners].concat(), voters.len());
+    }
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use bytes::Bytes;
 use minicbor::{Decode, Encode};
 
-use crate::ids::{Offset, ProducerId};
+use crate::ids::{Offset, ProducerId, Timestamp};
 use crate::record::{Header, Sequence};
 use crate::replica::to_cbor;
 use crate::storage::KeyChange;
@@ -45,6 +45,9 @@ struct Producer {
     /// Oldest first.
     #[n(1)]
     batches: Vec<Written>,
+    /// By the leader's clock, never the producer's.
+    #[n(2)]
+    written_at: Timestamp,
 }
 
 impl Producer {
@@ -94,6 +97,8 @@ pub(super) struct Producers {
     /// On the leader, the producers with batches that are not yet applied.
     drafted: BTreeMap<ProducerId, Producer>,
     changed: BTreeSet<ProducerId>,
+    /// No producer last wrote before this.
+    pub idlest: Option<Timestamp>,
 }
 
 impl Producers {
@@ -119,13 +124,15 @@ impl Producers {
         self.drafted.clear();
     }
 
-    pub fn apply(&mut self, header: &Header) {
+    pub fn apply(&mut self, header: &Header, written_at: Timestamp) {
         let Some(sequence) = header.sequence else {
             return;
         };
         let id = sequence.producer;
         let producer = self.applied.entry(id).or_default();
         producer.record(sequence, header.offset_count, header.base_offset);
+        producer.written_at = written_at;
+        self.idlest.get_or_insert(written_at);
         self.changed.insert(id);
         if self.drafted.get(&id).and_then(Producer::latest) == Some(header.base_offset) {
             self.drafted.remove(&id);
@@ -145,19 +152,32 @@ impl Producers {
         }
     }
 
-    pub fn restore(keys: &[(Bytes, Bytes)]) -> Result<Self, String> {
-        let mut producers = Self::default();
-        for (key, value) in keys {
-            let id = key
-                .strip_prefix(&[KEY_TAG])
-                .and_then(|id| id.try_into().ok());
-            let id = id.ok_or_else(|| format!("a partition has the unknown key {key:?}"))?;
-            let producer = minicbor::decode(value)
-                .map_err(|error| format!("a producer's state cannot be read: {error}"))?;
-            let id = ProducerId(i64::from_be_bytes(id));
-            producers.applied.insert(id, producer);
-        }
-        Ok(producers)
+    pub fn count(&self) -> usize {
+        self.applied.len()
+    }
+
+    pub fn expire(&mut self, idle_since: Timestamp) {
+        self.applied.retain(|&id, known| {
+            let is_idle = known.written_at <= idle_since;
+            self.changed.extend(is_idle.then_some(id));
+            !is_idle
+        });
+        self.idlest = self.applied.values().map(|known| known.written_at).min();
+    }
+
+    /// Takes one key of a checkpoint.
+    pub fn restore(&mut self, key: &[u8], value: &[u8]) -> Result<(), String> {
+        let id = key
+            .strip_prefix(&[KEY_TAG])
+            .and_then(|id| id.try_into().ok());
+        let id = id.ok_or_else(|| format!("a partition has the unknown key {key:?}"))?;
+        let producer: Producer = minicbor::decode(value)
+            .map_err(|error| format!("a producer's state cannot be read: {error}"))?;
+        let time = producer.written_at;
+        self.idlest = Some(self.idlest.map_or(time, |idlest| idlest.min(time)));
+        self.applied
+            .insert(ProducerId(i64::from_be_bytes(id)), producer);
+        Ok(())
     }
 
     pub fn dump(&self) -> Vec<(Bytes, Bytes)> {
@@ -180,7 +200,8 @@ fn key(id: ProducerId) -> Bytes {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::ids::Timestamp;
+
+    const NOW: Timestamp = Timestamp(20);
 
     fn header(producer: i64, epoch: i16, first: i32, base_offset: i64) -> Header {
         Header {
@@ -203,9 +224,12 @@ mod tests {
     fn a_retry_of_any_of_the_last_five_batches_gets_its_first_offset_after_a_restart() {
         let mut before = Producers::default();
         for first in (0..12).step_by(2) {
-            before.apply(&header(1, 0, first, i64::from(first) + 50));
+            before.apply(&header(1, 0, first, i64::from(first) + 50), NOW);
         }
-        let mut after = Producers::restore(&before.dump()).unwrap();
+        let mut after = Producers::default();
+        for (key, value) in before.dump() {
+            after.restore(&key, &value).unwrap();
+        }
         assert_eq!(draft(&mut after, 0, 2), Ok(Verdict::Repeat(Offset(52))));
         assert_eq!(draft(&mut after, 0, 10), Ok(Verdict::Repeat(Offset(60))));
         let too_old = draft(&mut after, 0, 0);
@@ -215,7 +239,7 @@ mod tests {
     #[test]
     fn pipelined_batches_are_judged_against_drafts_until_the_term_ends() {
         let mut producers = Producers::default();
-        producers.apply(&header(1, 0, 0, 0));
+        producers.apply(&header(1, 0, 0, 0), NOW);
         assert_eq!(draft(&mut producers, 0, 2), Ok(Verdict::New));
         assert_eq!(draft(&mut producers, 0, 4), Ok(Verdict::New));
         assert_eq!(
@@ -241,7 +265,7 @@ mod tests {
     #[test]
     fn sequences_wrap_to_zero() {
         let mut producers = Producers::default();
-        producers.apply(&header(1, 0, i32::MAX, 0));
+        producers.apply(&header(1, 0, i32::MAX, 0), NOW);
         assert_eq!(draft(&mut producers, 0, 1), Ok(Verdict::New));
     }
 
@@ -249,7 +273,7 @@ mod tests {
     fn the_producers_that_wrote_longest_ago_are_forgotten_first() {
         let mut producers = Producers::default();
         for place in 0..=MOST_PRODUCERS as i64 {
-            producers.apply(&header(20_000 - place, 0, 0, place));
+            producers.apply(&header(20_000 - place, 0, 0, place), NOW);
         }
         assert_eq!(producers.applied.len(), 9001);
         assert!(
@@ -263,9 +287,9 @@ mod tests {
     #[test]
     fn the_stored_state_has_exactly_these_bytes() {
         let mut producers = Producers::default();
-        producers.apply(&header(7, 1, 3, 9));
+        producers.apply(&header(7, 1, 3, 9), NOW);
         let (key, value) = &producers.dump()[0];
         assert_eq!(key[..], [0, 0, 0, 0, 0, 0, 0, 0, 7]);
-        assert_eq!(value[..], [0x82, 1, 0x81, 0x83, 3, 2, 9]);
+        assert_eq!(value[..], [0x83, 1, 0x81, 0x83, 3, 2, 9, 20]);
     }
 }

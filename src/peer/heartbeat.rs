@@ -29,6 +29,9 @@ pub struct Condition {
     /// A part of the node that has stopped moving.
     #[n(2)]
     pub stalled: Option<String>,
+    /// Its disk has no room for more records.
+    #[n(3)]
+    pub full: bool,
 }
 
 /// Why a run may never have a session.

@@ -178,6 +178,7 @@ impl Liveness {
             }
             peer.heard_until = peer.heard_until.filter(|until| now < *until);
         }
+        self.sessions_changed |= self.condition.full != condition.full;
         self.condition = condition;
         self.review_all();
     }
@@ -218,7 +219,14 @@ impl Liveness {
 
     pub fn sessions(&self) -> Sessions {
         let trusted = self.trusted().collect();
-        Sessions { trusted }
+        let peers = self
+            .trusted()
+            .filter_map(|(node, _)| self.peers.get(&node)?.last.as_ref());
+        let conditions = peers.map(|last| (last.from.node, &last.condition));
+        let conditions = conditions.chain([(self.me.node, &self.condition)]);
+        let full = conditions.filter_map(|(node, condition)| condition.full.then_some(node));
+        let full = full.collect();
+        Sessions { trusted, full }
     }
 
     pub fn witnesses(&self) -> &BTreeMap<NodeId, Witness> {
@@ -300,6 +308,8 @@ impl Liveness {
             self.disown(from.node, verdict);
         }
         let peer = self.peers.entry(from.node).or_default();
+        let was_full = peer.last.as_ref().is_some_and(|last| last.condition.full);
+        self.sessions_changed |= was_full != heartbeat.condition.full;
         peer.last = Some(heartbeat);
         peer.heard_until = Some(now + SILENCE_LIMIT);
         peer.verdict = None;

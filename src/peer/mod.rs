@@ -41,6 +41,8 @@ pub struct SessionId(pub u64);
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Sessions {
     pub trusted: BTreeMap<NodeId, SessionId>,
+    /// Those of them, and this node, whose disks have no room for more records.
+    pub full: Vec<NodeId>,
 }
 
 /// What is known of a peer, for health reports and for naming leaders to clients.
@@ -129,9 +131,12 @@ pub trait Host: Send + Sync + 'static {
     fn room(&self) -> BoxFuture<'_, ()>;
     /// A call. The future is spawned, and what it yields is the reply.
     fn answer(&self, from: NodeId, request: Bytes) -> BoxFuture<'static, Outgoing>;
-    /// Called in order, whenever a session begins or ends.
+    /// Called in order, whenever a session begins or ends, or a disk fills or has room again.
     fn sessions_changed(&self, sessions: Arc<Sessions>);
     fn disowned(&self, why: Disowned);
     fn synced_frame(&self) -> u64;
     fn is_ready(&self) -> bool;
+    fn is_full(&self) -> bool {
+        false
+    }
 }

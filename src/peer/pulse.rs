@@ -61,6 +61,7 @@ fn tick(mesh: &Mesh, host: &dyn Host) {
     let condition = Condition {
         synced_frame: host.synced_frame(),
         ready: host.is_ready(),
+        full: host.is_full(),
         stalled: mesh.options.vitals.stalled(Moment::now(), STALL_LIMIT),
     };
     let stalled = condition.stalled.clone();

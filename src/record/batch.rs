@@ -13,23 +13,27 @@ const LENGTH: usize = 8;
 const LEADER_EPOCH: usize = 12;
 const MAGIC: usize = 16;
 const CRC: usize = 17;
-const ATTRIBUTES: usize = 21;
+pub(super) const ATTRIBUTES: usize = 21;
 const LAST_OFFSET_DELTA: usize = 23;
 const BASE_TIMESTAMP: usize = 27;
-const MAX_TIMESTAMP: usize = 35;
-const PRODUCER_ID: usize = 43;
+pub(super) const MAX_TIMESTAMP: usize = 35;
+pub(super) const PRODUCER_ID: usize = 43;
 const PRODUCER_EPOCH: usize = 51;
 const BASE_SEQUENCE: usize = 53;
-const RECORD_COUNT: usize = 57;
-const RECORDS: usize = 61;
+pub(super) const RECORD_COUNT: usize = 57;
+pub(super) const RECORDS: usize = 61;
 
 const FORMAT: u8 = 2;
 const CODEC_BITS: i16 = 0b111;
+pub(super) const APPEND_TIME: i16 = 1 << 3;
 /// The attributes that a client may not set, and why.
 const REFUSED_ATTRIBUTES: [(i16, &str); 4] = [
     (1 << 5, "clients may not write control batches"),
     (1 << 4, "transactions are not supported"),
-    (1 << 3, "clients may not mark a batch with log-append time"),
+    (
+        APPEND_TIME,
+        "clients may not mark a batch with log-append time",
+    ),
     (1 << 6, "clients may not set a batch's delete horizon"),
 ];
 
@@ -40,6 +44,25 @@ pub struct Batch {
     bytes: Bytes,
     header: Header,
     codec: Codec,
+    census: Census,
+}
+
+/// What a topic's settings may object to. Known only of a batch that was validated or built.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Census {
+    pub has_keyless: bool,
+    /// The earliest time, among the records that have one.
+    pub earliest: Option<Timestamp>,
+}
+
+impl Census {
+    #[inline(always)]
+    fn count(&mut self, has_key: bool, time: Timestamp) {
+        self.has_keyless |= !has_key;
+        if time != Timestamp::NONE {
+            self.earliest = Some(self.earliest.map_or(time, |earliest| earliest.min(time)));
+        }
+    }
 }
 
 impl Batch {
@@ -62,14 +85,14 @@ impl Batch {
             ));
         }
         batch.check_header()?;
-        let max_timestamp = if batch.is_compressed() {
+        let (max_timestamp, census) = if batch.is_compressed() {
             let body = batch.bytes.slice(RECORDS..);
             let limit_bytes = limits.decompressed_bytes;
             batch.check_records(Decompressed::new(batch.codec, body, limit_bytes)?)?
         } else {
             batch.check_records(Plain::new(&batch.bytes[RECORDS..]))?
         };
-        Ok(batch.with_max_timestamp(max_timestamp))
+        Ok(Self { census, ..batch }.with_max_timestamp(max_timestamp))
     }
 
     /// The codec that unchecked bytes name, if they are long enough to name one that exists.
@@ -89,6 +112,22 @@ impl Batch {
             max_timestamp: timestamps.fold(base_timestamp, Timestamp::max),
             sequence,
         };
+        Self::assemble(header, base_timestamp, records)
+    }
+
+    /// A batch without records, which moves a consumer from `from` towards `to`.
+    pub fn gap(from: Offset, to: Offset) -> Self {
+        let header = Header {
+            base_offset: from,
+            offset_count: i32::try_from(to.0 - from.0).unwrap_or(i32::MAX),
+            max_timestamp: Timestamp::NONE,
+            sequence: None,
+        };
+        Self::assemble(header, Timestamp::NONE, &[])
+    }
+
+    fn assemble(header: Header, base_timestamp: Timestamp, records: &[Record]) -> Self {
+        let (sequence, mut census) = (header.sequence, Census::default());
         let most_bytes: usize = records.iter().map(wire::most_bytes).sum();
         let mut out = BytesMut::with_capacity(RECORDS + most_bytes);
         out.put_i64(header.base_offset.0);
@@ -103,15 +142,17 @@ impl Batch {
         out.put_i64(sequence.map_or(-1, |sequence| sequence.producer.0));
         out.put_i16(sequence.map_or(-1, |sequence| sequence.epoch));
         out.put_i32(sequence.map_or(-1, |sequence| sequence.first));
-        out.put_i32(header.offset_count);
+        out.put_i32(records.len() as i32);
         for (offset_delta, record) in (0..).zip(records) {
             let timestamp_delta = record.timestamp.0.wrapping_sub(base_timestamp.0);
             wire::write(&mut out, record, offset_delta, timestamp_delta);
+            census.count(record.key.is_some(), record.timestamp);
         }
         Self {
             bytes: seal(out),
             header,
             codec: Codec::None,
+            census,
         }
     }
 
@@ -125,6 +166,10 @@ impl Batch {
 
     pub fn header(&self) -> &Header {
         &self.header
+    }
+
+    pub fn census(&self) -> Census {
+        self.census
     }
 
     pub fn bytes(&self) -> &Bytes {
@@ -159,6 +204,7 @@ impl Batch {
         let (base_offset, base_timestamp) = (self.header.base_offset, self.base_timestamp());
         let mut source = Kept::new(self.codec, self.bytes.slice(RECORDS..));
         let mut left = self.record_count();
+        let append_time = self.append_time();
         std::iter::from_fn(move || {
             if left <= 0 {
                 return None;
@@ -171,7 +217,9 @@ impl Batch {
             left = if fields.is_ok() { left - 1 } else { 0 };
             Some(fields.map(|fields| Record {
                 offset: Offset(base_offset.0.wrapping_add(fields.offset_delta)),
-                timestamp: Timestamp(base_timestamp.0.wrapping_add(fields.timestamp_delta)),
+                timestamp: append_time.unwrap_or(Timestamp(
+                    base_timestamp.0.wrapping_add(fields.timestamp_delta),
+                )),
                 key: fields.key,
                 value: fields.value,
                 headers,
@@ -179,7 +227,7 @@ impl Batch {
         })
     }
 
-    fn split_first(bytes: &mut Bytes) -> Result<Self, BatchError> {
+    pub(super) fn split_first(bytes: &mut Bytes) -> Result<Self, BatchError> {
         if let Some(magic) = bytes.get(MAGIC).filter(|magic| **magic != FORMAT) {
             return Err(BatchError::Invalid(format!(
                 "the batch is in format {magic}, and only format {FORMAT} is supported"
@@ -215,6 +263,7 @@ impl Batch {
             bytes: bytes.split_to(length as usize),
             header,
             codec,
+            census: Census::default(),
         })
     }
 
@@ -222,12 +271,16 @@ impl Batch {
         i32::from_be_bytes(field(&self.bytes, RECORD_COUNT))
     }
 
-    fn base_timestamp(&self) -> Timestamp {
+    pub(super) fn attributes(&self) -> i16 {
+        i16::from_be_bytes(field(&self.bytes, ATTRIBUTES))
+    }
+
+    pub(super) fn base_timestamp(&self) -> Timestamp {
         Timestamp(i64::from_be_bytes(field(&self.bytes, BASE_TIMESTAMP)))
     }
 
     fn check_header(&self) -> Result<(), BatchError> {
-        let attributes = i16::from_be_bytes(field(&self.bytes, ATTRIBUTES));
+        let attributes = self.attributes();
         let refused = REFUSED_ATTRIBUTES
             .iter()
             .find(|(bit, _)| attributes & bit != 0);
@@ -248,9 +301,9 @@ impl Batch {
     }
 
     /// Returns the latest of their timestamps.
-    fn check_records(&self, mut source: impl Source) -> Result<Timestamp, BatchError> {
+    fn check_records(&self, mut source: impl Source) -> Result<(Timestamp, Census), BatchError> {
         let (count, base_timestamp) = (self.record_count(), self.base_timestamp());
-        let mut max_timestamp = i64::MIN;
+        let (mut max_timestamp, mut census) = (i64::MIN, Census::default());
         for index in 0..i64::from(count) {
             if source.at_end()? {
                 return Err(BatchError::Invalid(format!(
@@ -266,13 +319,14 @@ impl Batch {
             }
             let timestamp = base_timestamp.0.wrapping_add(fields.timestamp_delta);
             max_timestamp = max_timestamp.max(timestamp);
+            census.count(fields.key.is_some(), Timestamp(timestamp));
         }
         if !source.at_end()? {
             return Err(BatchError::Invalid(format!(
                 "the batch counts {count} records, but holds more"
             )));
         }
-        Ok(Timestamp(max_timestamp))
+        Ok((Timestamp(max_timestamp), census))
     }
 
     /// Some clients leave the field unset, and searches by time rely on it.

@@ -3,13 +3,14 @@
 mod batch;
 mod codec;
 mod partitioner;
+mod rewrite;
 mod snappy;
 mod source;
 mod wire;
 
 use bytes::Bytes;
 
-pub use batch::Batch;
+pub use batch::{Batch, Census};
 pub use codec::Codec;
 pub use partitioner::partition_for_key;
 pub use wire::MAX_HEADERS;
@@ -54,6 +55,13 @@ pub struct Header {
     pub offset_count: i32,
     pub max_timestamp: Timestamp,
     pub sequence: Option<Sequence>,
+}
+
+impl Header {
+    /// The offset after the last that the batch spans.
+    pub fn end_offset(&self) -> Offset {
+        Offset(self.base_offset.0 + i64::from(self.offset_count))
+    }
 }
 
 #[derive(Clone, Copy, Debug)]

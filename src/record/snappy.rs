@@ -9,7 +9,7 @@ use bytes::{Buf, Bytes};
 
 use super::codec::WINDOW_LOG;
 
-const XERIAL_MAGIC: &[u8] = b"\x82SNAPPY\0";
+pub const XERIAL_MAGIC: &[u8] = b"\x82SNAPPY\0";
 /// The magic and two version numbers.
 const XERIAL_HEADER_BYTES: usize = 16;
 const WHOLE_BLOCK_BYTES: usize = 2 << 20;

@@ -245,3 +245,22 @@ fn whatever_passes_validation_can_be_read_back() {
         }
     }
 }
+
+#[test]
+fn a_batch_that_loses_records_keeps_its_offsets_times_and_codec() {
+    let records = random_records(&mut StdRng::seed_from_u64(1), 60);
+    let is_kept = |record: &Record| record.offset.0 % 3 == 1;
+    let expected = Vec::from_iter(records.iter().filter(|it| is_kept(it)).cloned());
+    for codec in CODECS {
+        let whole = Batch::validate(compressed(&records, codec), LIMITS).unwrap();
+        let part = whole.retain(is_kept).unwrap().unwrap();
+        assert_eq!(Vec::from_iter(part.records().map(Result::unwrap)), expected);
+        assert_eq!((part.codec(), part.header().offset_count), (codec.0, 60));
+        let latest = expected.iter().map(|record| record.timestamp).max();
+        assert_eq!(Some(part.header().max_timestamp), latest);
+
+        let same = whole.retain(|_| true).unwrap().unwrap();
+        assert_eq!(same.bytes(), whole.bytes());
+        assert!(whole.retain(|_| false).unwrap().is_none());
+    }
+}

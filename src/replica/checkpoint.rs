@@ -10,6 +10,7 @@ use bytes::Bytes;
 use minicbor::{Decode, Encode};
 
 use super::core::Core;
+use super::floor::Cleaned;
 use super::machine::{Machine, to_cbor};
 use super::membership::Members;
 use super::terms::{Run, Terms};
@@ -40,6 +41,11 @@ pub(super) struct Head {
     pub floor: LogIndex,
     #[cbor(n(3), with = "minicbor::bytes")]
     span: [u8; wire::SPAN_BYTES],
+    /// The rows up to here are gone.
+    #[n(4)]
+    pub trimmed: LogIndex,
+    #[n(5)]
+    pub cleaned: Cleaned,
 }
 
 impl Head {
@@ -49,6 +55,8 @@ impl Head {
             members,
             floor,
             span: wire::span_to_bytes(span),
+            trimmed: LogIndex(0),
+            cleaned: Cleaned::default(),
         }
     }
 
@@ -77,10 +85,13 @@ impl<M: Machine> Checkpoint<M> {
                 _ => return Err(format!("a checkpoint has the unknown key {key:?}")),
             }
         }
+        let head: Head = head.ok_or("a checkpoint has no head")?;
+        let mut machine = M::restore(&own)?;
+        machine.set_members(&head.members.voters, &head.members.learners);
         Ok(Self {
-            head: head.ok_or("a checkpoint has no head")?,
+            head,
             terms: Terms::new(runs),
-            machine: M::restore(&own)?,
+            machine,
         })
     }
 }
@@ -145,7 +156,11 @@ pub fn joining_write(group: GroupId, replica: ReplicaId) -> Write {
 impl<M: Machine, T> Core<M, T> {
     fn head(&self) -> Head {
         let log = self.log();
-        Head::new(self.id, log.members.clone(), log.floor, log.applied_span)
+        Head {
+            trimmed: log.trimmed,
+            cleaned: log.cleaned,
+            ..Head::new(self.id, log.members.clone(), log.floor, log.applied_span)
+        }
     }
 
     /// The whole applied state.
@@ -203,8 +218,8 @@ mod tests {
         let head = Head::new(replica, members, LogIndex(1), Span::START);
         let keys = replica_keys(&head, &[FOUNDING]);
 
-        let front = [0x84, 7, 0x82, 0x81, 7, 0x81, 9, 1, 0x58, 32];
-        let value = [&front[..], &[0; 16], &[0xff; 16]].concat();
+        let front = [0x86, 7, 0x82, 0x81, 7, 0x81, 9, 1, 0x58, 40];
+        let value = [&front[..], &[0; 16], &[0xff; 24], &[0, 0x84, 0, 0, 0, 0]].concat();
         assert_eq!((&keys[0].0[..], &keys[0].1[..]), (&[0][..], &value[..]));
         assert_eq!(keys[1].0[..], [1, 0, 0, 0, 0, 0, 0, 0, 1]);
         assert_eq!(keys[1].1[..], [0x83, 1, 1, 0]);

@@ -9,6 +9,7 @@ use raft::{RawNode, StateRole};
 
 use super::checkpoint::Checkpoint;
 use super::election::Election;
+use super::floor::{Floor, Rewrite, Rows};
 use super::leaders::Claim;
 use super::leading::Leading;
 use super::log::Log;
@@ -20,7 +21,7 @@ use super::repair::Repairs;
 use super::requests::{Ask, Refusal, Requests};
 use super::snapshot::Incoming;
 use super::terms::Terms;
-use crate::ids::{GroupId, LogIndex, Moment, ReplicaId, Term};
+use crate::ids::{GroupId, LogIndex, Moment, Offset, ReplicaId, Term};
 use crate::peer::Sessions;
 use crate::storage::{Change, Entry, Read, ReadError, RecoveredGroup, Span, Tail, Write};
 
@@ -71,6 +72,8 @@ pub enum Input<M: Machine, T> {
     Unblocked(ReplicaId),
     /// This entry's payload is damaged on disk.
     Damaged(LogIndex),
+    /// Answered with `Ok(None)` after its write, or refused if the pass must start over.
+    Rewrite(Rewrite, T),
     /// The node is stopping: hand leadership over, and never take it again.
     Leave,
     /// [`Core::deadline`] has passed.
@@ -101,13 +104,17 @@ pub enum Purpose {
         after: LogIndex,
         through: LogIndex,
     },
-    Mend(ReplicaId),
+    Mend {
+        to: ReplicaId,
+        index: LogIndex,
+        cleaned: Offset,
+    },
 }
 
 impl Purpose {
     pub fn recipient(self) -> ReplicaId {
         match self {
-            Self::Append(to) | Self::Chunk { to, .. } | Self::Mend(to) => to,
+            Self::Append(to) | Self::Chunk { to, .. } | Self::Mend { to, .. } => to,
         }
     }
 }
@@ -125,6 +132,7 @@ pub struct Status<V> {
     /// As of `applied`. Its end is the high watermark.
     pub span: Span,
     pub terms: Terms,
+    pub rows: Rows,
     pub view: V,
 }
 
@@ -153,6 +161,7 @@ pub struct Core<M: Machine, T> {
     /// Committed rows above the log on disk reach this far.
     pub(super) staged_through: Option<LogIndex>,
     pub(super) repairs: Repairs,
+    pub(super) floor: Floor,
     pub(super) effects: Vec<Effect<M, T>>,
 }
 
@@ -219,6 +228,7 @@ impl<M: Machine, T> Core<M, T> {
             incoming: None,
             staged_through: stored.staged_through,
             repairs: Repairs::default(),
+            floor: Floor::default(),
             effects,
         })
     }
@@ -270,12 +280,15 @@ impl<M: Machine, T> Core<M, T> {
             Input::Read(Purpose::Chunk { to, after, through }, read) => {
                 self.send_chunk(to, after, through, read.ok());
             }
-            Input::Read(Purpose::Mend(to), read) => self.send_mend(to, read.ok()),
+            Input::Read(Purpose::Mend { to, index, cleaned }, read) => {
+                self.send_mend(to, index, cleaned, read.ok());
+            }
             Input::Sessions(sessions) => self.sessions_changed(sessions),
             Input::Desired(desired) => self.desired = desired,
             Input::Blocked(to, after) => self.blocked(to, after),
             Input::Unblocked(to) => self.unblocked(to),
             Input::Damaged(index) => self.damaged(index),
+            Input::Rewrite(rewrite, ticket) => self.rewrite(rewrite, ticket),
             Input::Leave => self.leaving = true,
             Input::Tick => {}
         }
@@ -298,6 +311,7 @@ impl<M: Machine, T> Core<M, T> {
         }
         self.read_for_followers();
         self.ask_for_repairs();
+        self.raise_floor();
         self.checkpoint_on_time();
         std::mem::take(&mut self.effects)
     }
@@ -312,6 +326,7 @@ impl<M: Machine, T> Core<M, T> {
             campaign,
             self.requests.deadline(),
             self.repairs.due_at,
+            self.floor.deadline(),
             self.checkpoint_at,
         ];
         timers.into_iter().flatten().min()
@@ -327,6 +342,7 @@ impl<M: Machine, T> Core<M, T> {
             applied: log.applied,
             span: log.applied_span,
             terms: log.terms.clone(),
+            rows: self.rows(),
             view: self.machine.view(),
         }
     }
@@ -359,7 +375,8 @@ impl<M: Machine, T> Core<M, T> {
                 entries,
             } => self.receive_chunk(after, through, entries),
             Body::Want(index) => self.receive_want(from, index),
-            Body::Mend(entry) => self.receive_mend(entry),
+            Body::Mend { cleaned, entry } => self.receive_mend(cleaned, entry),
+            Body::Dropped(through) => self.floor.hear_of_drop(through),
         }
     }
 
@@ -403,6 +420,7 @@ impl<M: Machine, T> Core<M, T> {
             self.follower_session_changed(member);
             self.election.start_over();
         }
+        self.reconsider_the_starved();
     }
 
     pub(super) fn send(&mut self, to: ReplicaId, body: Body) {

@@ -9,6 +9,7 @@ use tokio::sync::{Notify, oneshot};
 
 use super::actor::{Mail, ReplicaActor, Site, Ticket};
 use super::core::{Core, Input, Status};
+use super::floor::Rewrite;
 use super::machine::Machine;
 use super::requests::{Ask, Refusal};
 use crate::ids::ReplicaId;
@@ -84,6 +85,13 @@ impl<M: Machine> Replica<M> {
         self.ask(Ask::Confirm).await.map(drop)
     }
 
+    /// Says whether the replica has queued the write. If not, the pass must start over.
+    pub async fn rewrite(&self, rewrite: Rewrite) -> bool {
+        let (ticket, reply) = oneshot::channel();
+        self.tell(Input::Rewrite(rewrite, ticket));
+        matches!(reply.await, Ok(Ok(_)))
+    }
+
     fn ask(
         &self,
         ask: Ask<M::Request>,
@@ -95,6 +103,11 @@ impl<M: Machine> Replica<M> {
 
     pub fn status(&self) -> Status<M::View> {
         self.published.0.lock().0.clone()
+    }
+
+    /// Looks at the status without a copy of it. The actor waits meanwhile.
+    pub fn peek<R>(&self, look: impl FnOnce(&Status<M::View>) -> R) -> R {
+        look(&self.published.0.lock().0)
     }
 
     /// Returns the status, and notifies `watcher` once when it next applies an entry or changes

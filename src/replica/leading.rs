@@ -35,6 +35,8 @@ pub(super) struct Leading {
     hand_over_ends_at: Option<Moment>,
     claim: Option<Claim>,
     pub wake_at: Option<Moment>,
+    /// Followers that lack records for which their disks have no room.
+    pub starved: Vec<ReplicaId>,
 }
 
 struct Follower {
@@ -89,6 +91,7 @@ impl<M: Machine, T> Core<M, T> {
                 hand_over_ends_at: None,
                 claim: None,
                 wake_at: None,
+                starved: Vec::new(),
             }));
             self.note_members();
         }
@@ -250,9 +253,10 @@ impl<M: Machine, T> Core<M, T> {
 
         let candidates = self.present_voters().filter_map(|follower| {
             let since = follower.in_sync_since?;
-            Some((follower.id, since))
+            let has_room = self.leaving || !self.is_full(follower.id);
+            has_room.then_some((follower.id, since))
         });
-        let heir = if self.leaving && self.has_possible_heir() {
+        let heir = if (self.leaving && self.has_possible_heir()) || self.alone_lacks_room() {
             // One that has just let a hand-over lapse goes last.
             let fresh = |since| now - since <= HAND_OVER_LIMIT;
             let best = candidates.min_by_key(|&(id, since)| (fresh(since), self.precedence(id)));
@@ -405,7 +409,8 @@ impl<M: Machine, T> Core<M, T> {
             let progress = self.raw.raft.prs().get(follower.id.0);
             let next = LogIndex(progress.map_or(0, |progress| progress.next_idx));
             let trusted = self.sessions.trusted.contains_key(&follower.id.node());
-            if trusted && !follower.reading && !follower.absent && missed.contains(&next) {
+            let is_idle = follower.absent || leading.starved.contains(&follower.id);
+            if trusted && !follower.reading && !is_idle && missed.contains(&next) {
                 follower.reading = true;
                 let read = Read {
                     group: log.group,

@@ -8,6 +8,7 @@ use raft::eraftpb::{self, EntryType};
 use raft::{GetEntriesContext, RaftState, StorageError};
 
 use super::checkpoint::Head;
+use super::floor::Cleaned;
 use super::membership::Members;
 use super::terms::Terms;
 use super::wire;
@@ -18,6 +19,9 @@ pub(super) struct Log {
     pub group: GroupId,
     /// At or below the last checkpoint. Entries above it never change once committed.
     pub floor: LogIndex,
+    /// The rows up to here are gone. At or below the floor.
+    pub trimmed: LogIndex,
+    pub cleaned: Cleaned,
     /// Covers every entry, applied or not.
     pub terms: Terms,
     /// As of `applied`.
@@ -40,6 +44,8 @@ impl Log {
         Self {
             group,
             floor: head.floor,
+            trimmed: head.trimmed,
+            cleaned: head.cleaned,
             terms,
             applied,
             applied_span: head.span(),

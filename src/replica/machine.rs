@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 
-use crate::ids::{Term, Timestamp};
+use crate::ids::{LogIndex, ReplicaId, Term, Timestamp};
 use crate::storage::{Entry, EntryKind, KeyChange, Span};
 
 /// Requests that arrive together share an entry up to this size.
@@ -45,6 +45,22 @@ pub trait Machine: Sized + Send + Unpin + 'static {
     fn forget_drafts(&mut self);
 
     fn view(&self) -> Self::View;
+
+    /// Which rows, of a machine that holds records, need not stay as they were written.
+    fn released(&self) -> Released {
+        Released::default()
+    }
+
+    /// Hears who the members are as of the applied entry: after a restore, and at each change.
+    fn set_members(&mut self, _voters: &[ReplicaId], _learners: &[ReplicaId]) {}
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Released {
+    /// Rows up to here are to be dropped.
+    pub dropped: LogIndex,
+    /// Rows up to here may be rewritten.
+    pub compacted: LogIndex,
 }
 
 /// Encodes a command, or a value of a checkpoint.
@@ -94,6 +110,11 @@ impl Draft {
             }
             _ => self.command(command),
         }
+    }
+
+    /// Says when the records that follow are written. The log's time never goes back.
+    pub fn set_time(&mut self, now: Timestamp) {
+        self.span.written_at = self.span.written_at.max(now);
     }
 
     /// Accounts for some records, and returns the buffer to append their `size_bytes` to.

@@ -125,7 +125,9 @@ impl<M: Machine, T> Core<M, T> {
         if let Ok(change) = ConfChange::parse_from_bytes(&entry.payload)
             && let Ok(state) = self.raw.apply_conf_change(&change)
         {
-            self.log_mut().members = Members::from_raft(state);
+            let members = Members::from_raft(state);
+            self.machine.set_members(&members.voters, &members.learners);
+            self.log_mut().members = members;
             self.note_members();
         }
     }

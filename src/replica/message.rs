@@ -4,7 +4,7 @@ use bytes::Bytes;
 use raft::eraftpb::{self, MessageType};
 
 use super::leaders::Claim;
-use crate::ids::{GroupId, LogIndex, ReplicaId, Term};
+use crate::ids::{GroupId, LogIndex, Offset, ReplicaId, Term};
 use crate::peer::Lane;
 use crate::storage::Entry;
 
@@ -53,14 +53,21 @@ pub enum Body {
     },
     /// The sender's copy of this committed entry is damaged.
     Want(LogIndex),
-    Mend(Entry),
+    /// The sender's copy, with an empty payload if it has dropped the entry.
+    Mend {
+        /// How far the sender had compacted when it read it.
+        cleaned: Offset,
+        entry: Entry,
+    },
+    /// A committed entry, which the receiver may lack, has dropped the rows up to here.
+    Dropped(LogIndex),
 }
 
 impl Envelope {
     pub fn lane(&self) -> Lane {
         match &self.body {
             Body::Raft(message) if message.msg_type == MessageType::MsgAppend => Lane::Data,
-            Body::Offer { .. } | Body::Chunk { .. } | Body::Mend(_) => Lane::Data,
+            Body::Offer { .. } | Body::Chunk { .. } | Body::Mend { .. } => Lane::Data,
             _ => Lane::Control,
         }
     }

@@ -110,6 +110,9 @@ impl<M: Machine, T> Core<M, T> {
     fn send_raft(&mut self, messages: Vec<eraftpb::Message>) {
         for message in messages {
             let to = ReplicaId(message.to);
+            if self.withholds(&message) {
+                continue;
+            }
             if message.msg_type == MessageType::MsgSnapshot {
                 self.offer(to);
             } else {

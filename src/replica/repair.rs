@@ -3,11 +3,13 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use bytes::Bytes;
+
 use super::core::{Core, Effect, Purpose};
 use super::machine::Machine;
 use super::message::Body;
-use crate::ids::{LogIndex, Moment, ReplicaId};
-use crate::storage::{Change, Entry, Read, Seek};
+use crate::ids::{LogIndex, Moment, Offset, ReplicaId};
+use crate::storage::{Change, Entry, EntryKind, Read, Seek, Span};
 
 const RETRY: Duration = Duration::from_secs(1);
 /// Damage beyond this many entries waits until a read or the scrub finds it again.
@@ -20,6 +22,8 @@ pub(super) struct Repairs {
     /// Where the next round of asking begins, so that an entry nobody has blocks no other.
     resume_at: LogIndex,
     pub due_at: Option<Moment>,
+    /// How many rows have been replaced by a copy that may differ from what was there.
+    pub replaced: u32,
 }
 
 impl<M: Machine, T> Core<M, T> {
@@ -45,10 +49,11 @@ impl<M: Machine, T> Core<M, T> {
         if self.repairs.due_at.is_none_or(|at| self.now < at) {
             return;
         }
-        if !M::HOLDS_RECORDS {
-            let floor = self.log().floor;
-            self.repairs.wanted.retain(|&index| index > floor);
-        }
+        let gone = match M::HOLDS_RECORDS {
+            true => self.log().trimmed,
+            false => self.log().floor,
+        };
+        self.repairs.wanted.retain(|&index| index > gone);
         let (wanted, resume_at) = (&self.repairs.wanted, self.repairs.resume_at);
         let round = wanted.range(resume_at..).chain(wanted.range(..resume_at));
         let round: Vec<_> = round.take(ASKED_AT_ONCE).copied().collect();
@@ -60,29 +65,58 @@ impl<M: Machine, T> Core<M, T> {
     }
 
     pub(super) fn receive_want(&mut self, from: ReplicaId, index: LogIndex) {
+        let cleaned = self.log().cleaned.end;
         if let Some(entry) = self.log().unapplied(index).cloned() {
             // The asker checks the term, which tells whether this is the committed entry.
-            self.send(from, Body::Mend(entry));
-        } else if index <= self.log().applied && !self.repairs.wanted.contains(&index) {
+            self.send(from, Body::Mend { cleaned, entry });
+        } else if index <= self.readable() && !self.repairs.wanted.contains(&index) {
             let read = Read {
                 group: self.group(),
                 within: index..=index,
                 seek: Seek::First,
                 max_bytes: 0,
             };
-            self.effects.push(Effect::Read(read, Purpose::Mend(from)));
+            let to = from;
+            self.effects
+                .push(Effect::Read(read, Purpose::Mend { to, index, cleaned }));
         }
     }
 
-    pub(super) fn send_mend(&mut self, to: ReplicaId, entries: Option<Vec<Entry>>) {
-        for entry in entries.into_iter().flatten() {
-            self.send(to, Body::Mend(entry));
-        }
+    pub(super) fn send_mend(
+        &mut self,
+        to: ReplicaId,
+        index: LogIndex,
+        cleaned: Offset,
+        entries: Option<Vec<Entry>>,
+    ) {
+        let Some(mut entries) = entries else { return };
+        let entry = entries.pop().unwrap_or_else(|| Entry {
+            index,
+            term: self.log().terms.at_index(index),
+            kind: EntryKind::Records,
+            span: Span::START,
+            payload: Bytes::new(),
+        });
+        self.send(to, Body::Mend { cleaned, entry });
     }
 
-    pub(super) fn receive_mend(&mut self, entry: Entry) {
-        let is_ours = self.log().terms.at_index(entry.index) == entry.term;
-        if is_ours && self.repairs.wanted.remove(&entry.index) {
+    /// Replicas compact at their own pace, so their copies of a row may differ. A copy from one
+    /// that is behind may hold a value whose tombstone this replica will not look at again, and
+    /// is of use only if it turns out to be the same.
+    pub(super) fn receive_mend(&mut self, cleaned: Offset, entry: Entry) {
+        let (log, index) = (self.log(), entry.index);
+        if log.terms.at_index(index) != entry.term || !self.repairs.wanted.contains(&index) {
+            return;
+        }
+        let may_differ = index <= log.floor.min(self.machine.released().compacted);
+        if may_differ && cleaned >= log.cleaned.end {
+            self.repairs.wanted.remove(&index);
+            self.repairs.replaced = self.repairs.replaced.wrapping_add(1);
+            self.write(vec![Change::Rewrite(vec![entry])], None);
+        } else if !entry.payload.is_empty() {
+            if !may_differ {
+                self.repairs.wanted.remove(&index);
+            }
             self.write(vec![Change::Repair(entry)], None);
         }
     }

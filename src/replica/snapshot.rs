@@ -27,6 +27,7 @@ impl<M: Machine, T> Core<M, T> {
     pub(super) fn offer(&mut self, to: ReplicaId) {
         if self.leading.is_some() && self.trusts(to) {
             self.follower_pulls(to, false);
+            self.tell_of_drop(to);
             let offer = Body::Offer {
                 term: self.term(),
                 applied: self.log().applied,
@@ -37,7 +38,7 @@ impl<M: Machine, T> Core<M, T> {
     }
 
     pub(super) fn receive_pull(&mut self, to: ReplicaId, after: LogIndex, through: LogIndex) {
-        if after < through && through <= self.log().applied {
+        if after < through && through <= self.readable() && !self.is_full(to) {
             self.follower_pulls(to, true);
             let read = Read {
                 group: self.group(),
@@ -158,8 +159,14 @@ impl<M: Machine, T> Core<M, T> {
     pub(super) fn install(&mut self, changes: &mut Vec<Change>) {
         let incoming = self.incoming.take().expect("only an offer is restored");
         let (applied, mut checkpoint) = (incoming.applied, incoming.checkpoint);
-        checkpoint.head.floor = applied;
         let old = self.log();
+        let trimmed = match M::HOLDS_RECORDS {
+            true => checkpoint.machine.released().dropped.max(old.trimmed),
+            false => applied,
+        };
+        // The rows that it had are as they were, and it cleans the new ones itself.
+        let head = &mut checkpoint.head;
+        (head.floor, head.trimmed, head.cleaned) = (applied, trimmed, old.cleaned);
         let (group, tail, hard_state) = (old.group, old.tail.clone(), old.hard_state);
         tail.clear();
         *self.log_mut() = Log::new(group, checkpoint.head, checkpoint.terms, applied, tail);
@@ -172,9 +179,7 @@ impl<M: Machine, T> Core<M, T> {
 
         let keys = self.dump();
         changes.push(Change::Install { applied, keys });
-        if !M::HOLDS_RECORDS {
-            changes.push(Change::Trim { through: applied });
-        }
+        changes.push(Change::Trim { through: trimmed });
     }
 
     fn drain_readies(&mut self) {

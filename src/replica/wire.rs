@@ -11,7 +11,7 @@ use crate::ids::{GroupId, LogIndex, Offset, ReplicaId, Term, Timestamp};
 use crate::peer::Outgoing;
 use crate::storage::{Entry, EntryKind, Span};
 
-pub(super) const SPAN_BYTES: usize = 32;
+pub(super) const SPAN_BYTES: usize = 40;
 
 const CLAIM: u8 = 0;
 const RAFT: u8 = 1;
@@ -24,6 +24,7 @@ const PULL: u8 = 7;
 const CHUNK: u8 = 8;
 const WANT: u8 = 9;
 const MEND: u8 = 10;
+const DROPPED: u8 = 11;
 
 /// Proposals, and the crate's notes to itself, are never taken from the network.
 const RAFT_TYPES: [MessageType; 9] = [
@@ -55,6 +56,7 @@ pub(super) fn span_to_bytes(span: Span) -> [u8; SPAN_BYTES] {
     out.put_u64(span.end_bytes);
     out.put_i64(span.high_timestamp.0);
     out.put_i64(span.max_timestamp.0);
+    out.put_i64(span.written_at.0);
     bytes
 }
 
@@ -65,6 +67,7 @@ pub(super) fn span_from_bytes(bytes: &[u8; SPAN_BYTES]) -> Span {
         end_bytes: bytes.get_u64(),
         high_timestamp: Timestamp(bytes.get_i64()),
         max_timestamp: Timestamp(bytes.get_i64()),
+        written_at: Timestamp(bytes.get_i64()),
     }
 }
 
@@ -165,8 +168,9 @@ fn put_envelope(out: &mut Outgoing, envelope: Envelope) {
             put_entries(out, entries.into_iter());
         }
         Body::Want(index) => begin(WANT, &[index.0]),
-        Body::Mend(entry) => {
-            begin(MEND, &[]);
+        Body::Dropped(through) => begin(DROPPED, &[through.0]),
+        Body::Mend { cleaned, entry } => {
+            begin(MEND, &[cleaned.0 as u64]);
             put_entries(out, std::iter::once(entry));
         }
     }
@@ -240,7 +244,11 @@ fn get_body(tag: u8, from: ReplicaId, to: ReplicaId, bytes: &mut Bytes) -> Resul
             }
         }
         WANT => Body::Want(LogIndex(bytes.try_get_u64()?)),
-        MEND => Body::Mend(get_entries(bytes)?.pop().ok_or(Malformed("has no entry"))?),
+        MEND => Body::Mend {
+            cleaned: Offset(bytes.try_get_i64()?),
+            entry: get_entries(bytes)?.pop().ok_or(Malformed("has no entry"))?,
+        },
+        DROPPED => Body::Dropped(LogIndex(bytes.try_get_u64()?)),
         _ => return Err(Malformed("is of an unknown kind")),
     })
 }
@@ -369,7 +377,11 @@ mod tests {
                 entries: vec![entry(2), entry(7)],
             },
             Body::Want(after),
-            Body::Mend(entry(1)),
+            Body::Mend {
+                cleaned: Offset(4),
+                entry: entry(1),
+            },
+            Body::Dropped(through),
         ];
         let claim = Message::Claim(Claim {
             group: GroupId(5),

@@ -36,6 +36,8 @@ pub struct Span {
     pub high_timestamp: Timestamp,
     /// The latest time of a record in this entry.
     pub max_timestamp: Timestamp,
+    /// When, by their leader's clock, the last records in or before this entry were written.
+    pub written_at: Timestamp,
 }
 
 impl Span {
@@ -45,6 +47,7 @@ impl Span {
         end_bytes: 0,
         high_timestamp: Timestamp::NONE,
         max_timestamp: Timestamp::NONE,
+        written_at: Timestamp::NONE,
     };
 }
 
@@ -91,8 +94,11 @@ pub enum Change {
     Trim {
         through: LogIndex,
     },
-    /// Gives a damaged row a good payload, if a row of that index and term is still there.
+    /// Gives a damaged row a good payload, if it is still there with that term and checksum.
     Repair(Entry),
+    /// Ascending rows. Each takes the place of the row of its index and term, if that is still
+    /// there. One with an empty payload drops it.
+    Rewrite(Vec<Entry>),
     Destroy,
 }
 

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 
 use super::{Entry, Read, Seek};
-use crate::ids::Offset;
+use crate::ids::{LogIndex, Offset};
 
 /// A payload is usually a slice of a larger buffer, which it keeps alive. Small ones are copied
 /// out. Large ones share theirs with neighbours that come and go at about the same time.
@@ -142,9 +142,13 @@ impl Tail {
         let run = self.run.lock();
         let first = run.entries.front()?;
         let start = *read.within.start();
+        if read.seek == Seek::LatestTime {
+            return None;
+        }
         let begins_here = start >= first.entry.index
             || match read.seek {
-                Seek::First => false,
+                Seek::First | Seek::LatestTime => false,
+                Seek::Beyond { .. } => !read.seek.is_reached_by(&first.entry.span),
                 Seek::Offset(offset) => offset >= first.base_offset,
                 Seek::Time(time) => time > first.entry.span.high_timestamp,
             };
@@ -157,6 +161,7 @@ impl Tail {
         let mut allows = read.allowance();
         let entries = run.entries.range(begin..).map(|cached| &cached.entry);
         let taken = entries
+            .skip_while(|entry| read.seek.passes_over(&entry.span))
             .take_while(|entry| entry.index <= *read.within.end() && allows(entry.payload.len()));
         Some(taken.cloned().collect())
     }
@@ -170,6 +175,14 @@ impl Tail {
         let passed = |cached: &Cached| cached.entry.span.end_offset <= offset;
         let first = run.entries.get(run.entries.partition_point(passed));
         Some(first.map_or(0, |first| run.record_bytes - first.record_bytes_before))
+    }
+
+    /// Drops the entries up to `through`, which the store may now drop or rewrite.
+    pub fn forget(&self, through: LogIndex) {
+        let mut run = self.run.lock();
+        let gone = run.entries.partition_point(|it| it.entry.index <= through);
+        let serial = run.pushed - (run.entries.len() - gone) as u64;
+        run.evict_through(serial);
     }
 
     pub fn clear(&self) {

@@ -57,7 +57,7 @@ pub fn outline(body: &Body) -> String {
         ),
         Body::Offer { term, applied, .. } => format!("Offer term {term} applied {applied}"),
         Body::Chunk { after, entries, .. } => format!("Chunk after {after} +{}", entries.len()),
-        Body::Mend(entry) => format!("Mend {}", entry.index),
+        Body::Mend { entry, .. } => format!("Mend {}", entry.index),
         other => format!("{other:?}"),
     }
 }

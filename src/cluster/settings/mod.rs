@@ -12,7 +12,8 @@ use std::collections::BTreeMap;
 pub use alteration::{Alteration, Edit};
 pub(super) use alteration::{Scope, check_together};
 pub use table::SETTINGS;
-pub use typed::TopicSettings;
+
+pub use crate::config::TopicSettings;
 
 /// The values that were given, checked and in their plain spelling, by [`Setting::name`].
 pub type Given = BTreeMap<String, String>;

@@ -83,8 +83,8 @@ impl Header {
         let ops = frame.get(start..end)?;
         let mut rest = ops;
         while !rest.is_empty() {
-            use GroupOp::{Append, Repair, Stage};
-            if let Op::Group(_, Append(_, row) | Stage(_, row) | Repair(_, row)) =
+            use GroupOp::{Append, Repair, Rewrite, Stage};
+            if let Op::Group(_, Append(_, row) | Stage(_, row) | Repair(_, row) | Rewrite(_, row)) =
                 Op::take(&mut rest).ok()?
                 && let Some(place) = row.place()
                 && crc32_iscsi(frame.get(place.offset as usize..place.end() as usize)?) != row.crc
@@ -169,6 +169,11 @@ impl Draft {
                     }
                 }
                 Change::Repair(entry) => add(GroupOp::Repair(entry.index, row(entry))),
+                Change::Rewrite(entries) => {
+                    for entry in entries {
+                        add(GroupOp::Rewrite(entry.index, row(entry)));
+                    }
+                }
                 &Change::Truncate { after } => add(GroupOp::Truncate { after }),
                 &Change::Trim { through } => add(GroupOp::Trim { through }),
                 Change::Checkpoint { applied, keys } => {

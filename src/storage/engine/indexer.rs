@@ -44,6 +44,8 @@ pub struct Indexer {
     tally: Tally,
     /// The groups that the batch changes, and whether it changes more than their heads.
     touched: FxHashMap<GroupId, bool>,
+    /// The row that the last operation rewrote. The batch holds no later row of its group.
+    rewritten: Option<(GroupId, LogIndex)>,
     /// How many more dropped rows the current frame may visit.
     scan_rows: u64,
     /// The work that a restart would have to redo, in bytes of journal.
@@ -66,6 +68,7 @@ impl Indexer {
             batch: Batch::default(),
             tally: Tally::default(),
             touched: FxHashMap::default(),
+            rewritten: None,
             scan_rows: 0,
             replay_bytes: 0,
         })
@@ -181,8 +184,11 @@ impl Indexer {
         let dropped = dropped.and_then(|range| group.head.rows_in(&range));
 
         // The index cannot be read through the batch.
-        let reads = dropped.is_some() || matches!(op, Repair(..) | ClearKeys | Destroy);
-        if reads && self.touched.get(&id) == Some(&true) {
+        let reads =
+            dropped.is_some() || matches!(op, Repair(..) | Rewrite(..) | ClearKeys | Destroy);
+        let follows = matches!((self.rewritten.take(), op),
+            (Some((last_id, last)), Rewrite(index, _)) if last_id == id && last < index);
+        if reads && !follows && self.touched.get(&id) == Some(&true) {
             self.commit()?;
         }
         let writes = reads || matches!(op, Append(..) | Stage(..) | PutKey(..) | DeleteKey(_));
@@ -204,10 +210,17 @@ impl Indexer {
             }
             Repair(index, row) => {
                 let repaired = self.replace_row(id, &mut group, index, |old| {
-                    (old.term == row.term).then_some((placed_in(frame, row).payload, row.crc))
+                    let is_same = (old.term, old.crc) == (row.term, row.crc);
+                    is_same.then_some((placed_in(frame, row).payload, row.crc))
                 })?;
                 // A repair that comes too late must not bring a destroyed group back.
                 if !repaired {
+                    return Ok(());
+                }
+            }
+            Rewrite(index, row) => {
+                self.rewritten = Some((id, index));
+                if !self.rewrite(id, &mut group, index, placed_in(frame, row))? {
                     return Ok(());
                 }
             }
@@ -231,6 +244,7 @@ impl Indexer {
 
     fn do_chore(&mut self, chore: &Chore) -> Result<()> {
         self.commit()?;
+        self.rewritten = None;
         match chore {
             Chore::Recount(segment) => self.tally.recount(&self.shared, *segment)?,
             Chore::Relocate(moves) => moves.iter().try_for_each(|moved| self.relocate(moved))?,
@@ -282,6 +296,35 @@ impl Indexer {
         }
         (row.payload, row.crc) = new;
         self.put_row(id, group, index, row);
+        Ok(true)
+    }
+
+    /// Says whether there was such a row.
+    fn rewrite(
+        &mut self,
+        id: GroupId,
+        group: &mut Group,
+        index: LogIndex,
+        row: Row,
+    ) -> Result<bool> {
+        let key = row_key(id, index);
+        let Some(value) = self.shared.index.get(&key)? else {
+            return Ok(false);
+        };
+        let old = Row::decode(&value)?;
+        if old.term != row.term {
+            return Ok(false);
+        }
+        if let Some(place) = old.place() {
+            self.tally.lose(&self.shared, place);
+        }
+        let bytes = (key.len() + value.len()) as u64;
+        self.tally.dropped_bytes = self.tally.dropped_bytes.saturating_add(bytes);
+        self.replay_bytes += bytes;
+        match row.payload_bytes() {
+            0 => self.batch.delete(&key),
+            _ => self.put_row(id, group, index, row),
+        }
         Ok(true)
     }
 

@@ -23,6 +23,7 @@ pub enum GroupOp<'a> {
     Append(LogIndex, Row<'a>),
     Stage(LogIndex, Row<'a>),
     Repair(LogIndex, Row<'a>),
+    Rewrite(LogIndex, Row<'a>),
     Truncate { after: LogIndex },
     Trim { through: LogIndex },
     Applied(LogIndex),
@@ -61,6 +62,7 @@ const CLEAR_KEYS: u8 = 10;
 const DESTROY: u8 = 11;
 const RELOCATE: u8 = 12;
 const RECOUNT: u8 = 13;
+const REWRITE: u8 = 14;
 
 impl GroupOp<'_> {
     pub fn encode(&self, group: GroupId, out: &mut Vec<u8>) {
@@ -69,6 +71,7 @@ impl GroupOp<'_> {
             Self::Append(..) => APPEND,
             Self::Stage(..) => STAGE,
             Self::Repair(..) => REPAIR,
+            Self::Rewrite(..) => REWRITE,
             Self::Truncate { .. } => TRUNCATE,
             Self::Trim { .. } => TRIM,
             Self::Applied(_) => APPLIED,
@@ -80,7 +83,10 @@ impl GroupOp<'_> {
         out.put_u64(group.0);
         match self {
             Self::HardState(state) => put_hard_state(out, state),
-            Self::Append(index, row) | Self::Stage(index, row) | Self::Repair(index, row) => {
+            Self::Append(index, row)
+            | Self::Stage(index, row)
+            | Self::Repair(index, row)
+            | Self::Rewrite(index, row) => {
                 out.put_u64(index.0);
                 row.encode(out);
             }
@@ -128,6 +134,7 @@ impl<'a> Op<'a> {
             APPEND => GroupOp::Append(index(from)?, Row::take(from)?),
             STAGE => GroupOp::Stage(index(from)?, Row::take(from)?),
             REPAIR => GroupOp::Repair(index(from)?, Row::take(from)?),
+            REWRITE => GroupOp::Rewrite(index(from)?, Row::take(from)?),
             TRUNCATE => GroupOp::Truncate {
                 after: index(from)?,
             },

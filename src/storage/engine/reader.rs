@@ -1,5 +1,6 @@
 //! Finds rows, and reads them.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 
 use super::Shared;
@@ -79,6 +80,7 @@ impl Reader {
         if lowest > *read.within.end() || !rows.find(lowest.max(*read.within.start()), read.seek)? {
             return Ok(());
         }
+        rows.settle(read.seek)?;
         let mut allows = read.allowance();
         while let Some((index, row)) = rows.here()?
             && allows(row.payload_bytes())
@@ -131,6 +133,21 @@ impl Rows<'_> {
 
     fn seek(&mut self, index: u64) {
         self.cursor.seek(&row_key(self.group, LogIndex(index)));
+    }
+
+    /// Moves on from the row that `find` found, for what no search can find.
+    fn settle(&mut self, seek: Seek) -> Result<()> {
+        let mut latest = None;
+        while let Some((index, Row { span, .. })) = self.here()?
+            && (seek == Seek::LatestTime || seek.passes_over(&span))
+        {
+            latest = latest.max(Some((span.max_timestamp, Reverse(index))));
+            self.cursor.advance();
+        }
+        if let (Seek::LatestTime, Some((_, Reverse(index)))) = (seek, latest) {
+            self.seek(index.0);
+        }
+        Ok(())
     }
 
     /// Moves to the first row from `start` on that reaches `seek`, and says whether there is one.

@@ -334,6 +334,7 @@ impl<'a> Row<'a> {
         out.put_u64(self.span.end_bytes);
         out.put_i64(self.span.high_timestamp.0);
         out.put_i64(self.span.max_timestamp.0);
+        out.put_i64(self.span.written_at.0);
         out.put_u32(self.crc);
         match self.payload {
             Payload::Inline(bytes) => {
@@ -366,6 +367,7 @@ impl<'a> Row<'a> {
                 end_bytes: from.try_get_u64()?,
                 high_timestamp: Timestamp(from.try_get_i64()?),
                 max_timestamp: Timestamp(from.try_get_i64()?),
+                written_at: Timestamp(from.try_get_i64()?),
             },
             crc: from.try_get_u32()?,
             payload: match from.try_get_u8()? {

@@ -29,7 +29,9 @@ impl Job {
         let entry = |entry: &Entry| OVERHEAD_BYTES + entry.payload.len();
         let key = |key: &[u8], value: &[u8]| OVERHEAD_BYTES + key.len() + value.len();
         let sizes = write.changes.iter().map(|change| match change {
-            Change::Append(entries) | Change::Stage(entries) => entries.iter().map(entry).sum(),
+            Change::Append(entries) | Change::Stage(entries) | Change::Rewrite(entries) => {
+                entries.iter().map(entry).sum()
+            }
             Change::Repair(repaired) => entry(repaired),
             Change::Checkpoint { keys, .. } => keys
                 .iter()

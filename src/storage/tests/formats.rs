@@ -28,6 +28,7 @@ fn sample() -> Arc<MemoryDisk> {
             end_bytes: 0x12,
             high_timestamp: Timestamp(0x13),
             max_timestamp: Timestamp(0x14),
+            written_at: Timestamp(0x15),
         },
         payload: Bytes::copy_from_slice(payload),
     };
@@ -45,6 +46,7 @@ fn sample() -> Arc<MemoryDisk> {
         Change::Append(vec![row(5, EntryKind::Records, &[0xEE; 33])]),
         Change::Stage(vec![row(9, EntryKind::Command, b"123456789")]),
         Change::Repair(row(7, EntryKind::Membership, b"")),
+        Change::Rewrite(vec![row(3, EntryKind::Records, b"")]),
         Change::Checkpoint {
             applied: LogIndex(5),
             keys: vec![("x".into(), None)],
@@ -61,8 +63,8 @@ fn sample() -> Arc<MemoryDisk> {
 
 #[test]
 fn a_frame_has_these_bytes() {
-    let frame = sample().read(SegmentId(1), 0, 512, Caching::Bypassed);
-    let header = spelled("504c4a01 #1 #200 #55 #1cf #0 2e554bb8 07c659ef");
+    let frame = sample().read(SegmentId(1), 0, 1024, Caching::Bypassed);
+    let header = spelled("504c4a01 #1 #400 #55 #232 #0 870faa57 773e11c7");
     let ops = spelled(
         "0b #a
          01 #a #2 #3 #4
@@ -70,15 +72,16 @@ fn a_frame_has_these_bytes() {
          05 #a #4
          07 #a #4
          08 #a 00000001 6b 00000001 76
-         02 #a #5 01 #2 #11 #12 #13 #14 a8b5112d 02 #0 #34 00000021
-         03 #a #9 02 #2 #11 #12 #13 #14 e3069283 01 00000009 313233343536373839
-         04 #a #7 03 #2 #11 #12 #13 #14 00000000 01 00000000
+         02 #a #5 01 #2 #11 #12 #13 #14 #15 a8b5112d 02 #0 #34 00000021
+         03 #a #9 02 #2 #11 #12 #13 #14 #15 e3069283 01 00000009 313233343536373839
+         04 #a #7 03 #2 #11 #12 #13 #14 #15 00000000 01 00000000
+         0e #a #3 01 #2 #11 #12 #13 #14 #15 00000000 01 00000000
          07 #a #5
          09 #a 00000001 78
          06 #a #1",
     );
     let mut expected = [header, "ee".repeat(33), ops].concat();
-    expected += &"a5".repeat(512 - expected.len() / 2);
+    expected += &"a5".repeat(1024 - expected.len() / 2);
     assert_eq!(hex(&frame.unwrap()), expected);
 }
 
@@ -96,9 +99,9 @@ fn the_index_has_these_bytes() {
         "68 #a = #2 #3 #4 #5 #5 #5 #9 #0",
         "6b #a 6b = 76",
         "6d #1 #a #0 =",
-        "70 = #1 #1 #200 #0",
-        "72 #a #5 = 01 #2 #11 #12 #13 #14 a8b5112d 02 #1 #34 00000021",
-        "72 #a #9 = 02 #2 #11 #12 #13 #14 e3069283 01 00000009 313233343536373839",
+        "70 = #1 #1 #400 #0",
+        "72 #a #5 = 01 #2 #11 #12 #13 #14 #15 a8b5112d 02 #1 #34 00000021",
+        "72 #a #9 = 02 #2 #11 #12 #13 #14 #15 e3069283 01 00000009 313233343536373839",
         "75 #1 = #21 00",
     ];
     assert_eq!(found, expected.map(spelled));

@@ -46,6 +46,7 @@ fn span(index: u64) -> Span {
         end_bytes: index,
         high_timestamp: time,
         max_timestamp: time,
+        written_at: Timestamp(index as i64 / 5),
     }
 }
 

@@ -29,7 +29,8 @@ impl Model {
         for change in write.changes.clone() {
             match change {
                 Change::Destroy => drop(self.groups.remove(&write.group)),
-                Change::Repair(_) if !self.groups.contains_key(&write.group) => {}
+                Change::Repair(_) | Change::Rewrite(_)
+                    if !self.groups.contains_key(&write.group) => {}
                 change => self.groups.entry(write.group).or_default().apply(change),
             }
         }
@@ -98,7 +99,12 @@ pub fn random_read(group: GroupId, top: u64, rng: &mut SmallRng) -> Read {
         group,
         within: LogIndex(rng.random_range(0..top / 2 + 2))
             ..=LogIndex(rng.random_range(0..top * 2 + 2)),
-        seek: match rng.random_range(0..4) {
+        seek: match rng.random_range(0..6) {
+            4 => Seek::LatestTime,
+            5 => Seek::Beyond {
+                written_at: near.written_at,
+                end_bytes: rng.random_range(0..top + 3),
+            },
             0 => Seek::First,
             1 => Seek::Time(Timestamp(near.high_timestamp.0 - rng.random_range(0..2))),
             _ => Seek::Offset(Offset(near.end_offset.0 - rng.random_range(0..2))),
@@ -112,10 +118,16 @@ pub fn expected(rows: Vec<Entry>, read: &Read) -> Vec<Entry> {
     let within = rows
         .into_iter()
         .filter(|row| read.within.contains(&row.index));
+    let latest = within.clone().map(|row| row.span.max_timestamp).max();
     let sought = within.skip_while(|row| match read.seek {
         Seek::First => false,
         Seek::Offset(offset) => row.span.end_offset <= offset,
-        Seek::Time(time) => row.span.high_timestamp < time,
+        Seek::Time(time) => row.span.max_timestamp < time,
+        Seek::LatestTime => Some(row.span.max_timestamp) < latest,
+        Seek::Beyond {
+            written_at,
+            end_bytes,
+        } => row.span.written_at <= written_at || row.span.end_bytes <= end_bytes,
     });
     let (mut taken, mut bytes) = (Vec::new(), 0);
     for row in sought {
@@ -158,10 +170,16 @@ impl Group {
                 self.keys = keys.into_iter().collect();
             }
             Change::Trim { through } => self.rows.retain(|&index, _| index > through),
-            Change::Repair(entry) => {
-                let row = self.rows.get_mut(&entry.index);
-                if let Some(row) = row.filter(|row| row.term == entry.term) {
-                    row.payload = entry.payload;
+            // It can only put back what was there.
+            Change::Repair(_) => {}
+            Change::Rewrite(entries) => {
+                for entry in entries {
+                    if self.rows.get(&entry.index).map(|row| row.term) == Some(entry.term) {
+                        match entry.payload.is_empty() {
+                            true => self.rows.remove(&entry.index),
+                            false => self.rows.insert(entry.index, entry),
+                        };
+                    }
                 }
             }
             Change::Destroy => unreachable!("the model removes the group"),
@@ -207,9 +225,13 @@ impl Group {
             88..94 => Change::Trim {
                 through: LogIndex(rng.random_range(0..=top)),
             },
-            94..99 => {
-                let index = self.rows.keys().choose(rng).map_or(1, |index| index.0);
-                Change::Repair(random_entry(index, rng))
+            94..96 => match self.rows.values().choose(rng) {
+                Some(row) if rng.random() => Change::Repair(row.clone()),
+                row => Change::Repair(random_entry(row.map_or(1, |row| row.index.0), rng)),
+            },
+            96..99 => {
+                let indexes = (rng.random_range(0..=last)..=last).take(6);
+                Change::Rewrite(indexes.map(|index| random_entry(index, rng)).collect())
             }
             _ => Change::Destroy,
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use plait::cluster::Controller;
 use plait::cluster::founding::{Charter, Pledge};
-use plait::ids::{GroupId, Incarnation, Moment, NodeId, ReplicaId, Serial};
+use plait::ids::{GroupId, Incarnation, Moment, NodeId, ReplicaId, Serial, Timestamp};
 use plait::node::{Reconciler, controller_write};
 use plait::peer::liveness::{Identity, Liveness};
 use plait::peer::{Sessions, Witness};
@@ -126,6 +126,11 @@ impl Cluster {
 
     pub(super) fn moment(&self, node: usize) -> Moment {
         self.nodes[node].clock.read(self.now())
+    }
+
+    /// Nodes disagree about it by up to a fifth of a second.
+    pub fn wall_clock(&self, node: usize) -> Timestamp {
+        Timestamp((self.now() / MS) as i64 + 50 * node as i64)
     }
 
     pub(super) fn schedule_at(&mut self, node: usize, moment: Moment, task: Task) {

@@ -57,6 +57,7 @@ impl Cluster {
         let condition = Condition {
             synced_frame: process.store.synced_frame(),
             ready: true,
+            full: false,
             stalled: is_stalled.then(|| "journal".into()),
         };
         let begins_stall = is_stalled && !process.liveness.is_stalled();

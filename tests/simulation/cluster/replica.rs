@@ -8,7 +8,7 @@ use bytes::Bytes;
 use plait::ids::{LogIndex, Moment, ReplicaId};
 use plait::peer::Sessions;
 use plait::replica::{
-    Claim, Core, Desired, Draft, Effect, Envelope, Input, Machine, Purpose, Status,
+    Claim, Core, Desired, Draft, Effect, Envelope, Input, Machine, Purpose, Released, Status,
 };
 use plait::storage::{Entry, KeyChange, Read, ReadError, Tail, Write};
 
@@ -112,6 +112,7 @@ impl<M: Machine> Replica for CoreOf<M> {
             applied: status.applied,
             span: status.span,
             terms: status.terms,
+            rows: status.rows,
             view: status.view.1,
         }
     }
@@ -165,5 +166,13 @@ impl<M: Machine> Machine for Digested<M> {
 
     fn view(&self) -> Self::View {
         (self.machine.view(), self.digest)
+    }
+
+    fn released(&self) -> Released {
+        self.machine.released()
+    }
+
+    fn set_members(&mut self, voters: &[ReplicaId], learners: &[ReplicaId]) {
+        self.machine.set_members(voters, learners);
     }
 }

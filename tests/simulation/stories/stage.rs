@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use plait::ids::{GroupId, LogIndex, Moment, ReplicaId, Serial, Term};
-use plait::partition::Partition;
+use plait::ids::{GroupId, LogIndex, Moment, ReplicaId, Serial, Term, Timestamp};
+use plait::partition::{Partition, Request};
 use plait::peer::{SessionId, Sessions};
 use plait::record::{Batch, Record};
 use plait::replica::{
@@ -291,7 +291,7 @@ impl Stage {
             value: Some(value.into()),
             ..Default::default()
         };
-        let ask = Ask::Change(Batch::build(&[record], None));
+        let ask = Ask::Change(Request::Append(Batch::build(&[record], None), Timestamp(0)));
         let input = Input::Ask(ask, Ticket::Workload { workload, tag });
         (self.players[node].core.core::<Partition>()).step(input, self.now);
         self.tell(node, Mail::Tick);

@@ -2,7 +2,7 @@
 
 use plait::cluster::Request;
 use plait::ids::GroupId;
-use plait::partition::Partition;
+use plait::partition::{self, Partition};
 use plait::record::{Batch, Record};
 use plait::replica::Ask;
 use plait::with_machine;
@@ -32,7 +32,8 @@ impl Workload for Probe {
                 with_machine!(group, M => cluster.ask::<M>(node, group, Ask::Confirm, ticket));
             } else {
                 let node = cluster.route(group);
-                let ask = Ask::Change(Batch::build(&[Record::default()], None));
+                let batch = Batch::build(&[Record::default()], None);
+                let ask = Ask::Change(partition::Request::Append(batch, cluster.wall_clock(node)));
                 cluster.ask::<Partition>(node, group, ask, me.ticket(group.0));
             }
         }

@@ -4,7 +4,7 @@
 
 use bytes::Bytes;
 use plait::ids::{GroupId, Offset, ProducerId, Timestamp};
-use plait::partition::{Partition, Rejection};
+use plait::partition::{Partition, Rejection, Request};
 use plait::record::{Batch, Record, Sequence};
 use plait::replica::{Ask, Refusal};
 use plait::storage::{Entry, EntryKind};
@@ -111,7 +111,8 @@ impl Producer {
             ..Default::default()
         };
         let batch = Batch::build(&vec![record; sent.records as usize], sent.sequence);
-        cluster.ask::<Partition>(node, sent.group, Ask::Change(batch), me.ticket(tag));
+        let append = Request::Append(batch, cluster.wall_clock(node));
+        cluster.ask::<Partition>(node, sent.group, Ask::Change(append), me.ticket(tag));
     }
 
     fn found_in_log(&mut self, group: GroupId, batch: &Batch, tag: usize) {

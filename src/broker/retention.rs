@@ -1,0 +1,99 @@
+//! Dropping a partition's oldest records, on request or by its topic's retention.
+
+use std::sync::Arc;
+
+use tokio::time::{Instant, timeout};
+
+use super::calls::Call;
+use super::routing::{PATIENCE, no_leader};
+use super::topics::group_of;
+use super::{Broker, Error, Reach, Topic};
+use crate::auth::Principal;
+use crate::ids::{GroupId, LogIndex, Offset, PartitionIndex};
+use crate::partition::{Command, Cut, Partition, Request, View};
+use crate::replica::{Replica, Status};
+
+impl Broker {
+    /// Drops the records below an offset, or all that there are. Returns the new start offset.
+    pub async fn delete_records(
+        &self,
+        _who: &Principal,
+        topic: &Arc<Topic>,
+        partition: PartitionIndex,
+        before: Option<Offset>,
+        reach: Reach,
+    ) -> Result<Offset, Error> {
+        let group = group_of(topic, partition)?;
+        if !topic.settings.deletes {
+            return Err(Error::AgainstPolicy(format!(
+                "records cannot be deleted from topic {:?} until its cleanup.policy has delete",
+                topic.name
+            )));
+        }
+        if reach == Reach::Here {
+            return self.delete_records_here(group, before).await;
+        }
+        let attempt = |node| async move {
+            if node == self.node() {
+                return self.delete_records_here(group, before).await;
+            }
+            Ok(self
+                .call(node, Call::DeleteRecords(group, before), Vec::new())
+                .await?
+                .0)
+        };
+        self.at_leader(group, Instant::now() + PATIENCE, attempt)
+            .await
+    }
+
+    pub(super) async fn delete_records_here(
+        &self,
+        group: GroupId,
+        before: Option<Offset>,
+    ) -> Result<Offset, Error> {
+        let replica = self.replica(group)?;
+        let status = self.confirmed(group, &replica, None).await?;
+        let (start, end) = (status.view.start_offset(), status.span.end_offset);
+        let before = before.unwrap_or(end);
+        if !(Offset(0)..=end).contains(&before) {
+            return Err(Error::OffsetOutOfRange { start, end });
+        }
+        if before > start {
+            self.cut(group, &replica, &status, Cut::Before(before))
+                .await?;
+        }
+        Ok(replica.status().view.start_offset())
+    }
+
+    pub(super) async fn cut(
+        &self,
+        group: GroupId,
+        replica: &Replica<Partition>,
+        status: &Status<View>,
+        cut: Cut,
+    ) -> Result<(), Error> {
+        let within = LogIndex(0)..=status.applied;
+        let stays = self.entries(group, replica, within, cut.seek(), 0).await?;
+        let too_soon = || Error::Unavailable("the leader's disk is behind its followers'".into());
+        let command = cut.command(status.applied, status.span, stays.first());
+        self.order_here(group, command.ok_or_else(too_soon)?).await
+    }
+
+    pub(super) async fn order_here(&self, group: GroupId, command: Command) -> Result<(), Error> {
+        let replica = self.replica(group)?;
+        let reply = timeout(PATIENCE, replica.request(Request::Order(command))).await;
+        let reply = reply.map_err(|_| Error::OutcomeUnknown)?;
+        reply.map_err(|refusal| self.refused(group, &replica.status(), refusal))??;
+        Ok(())
+    }
+
+    /// Tries once, at whichever node leads.
+    pub(super) async fn order(&self, group: GroupId, command: Command) -> Result<(), Error> {
+        let node = self.leader(group).ok_or_else(no_leader)?.node;
+        if node == self.node() {
+            return self.order_here(group, command).await;
+        }
+        let answer = self.call(node, Call::Order(group, command), Vec::new());
+        answer.await.map(|((), _)| ())
+    }
+}

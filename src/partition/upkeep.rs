@@ -1,0 +1,124 @@
+//! What can be seen of a partition without waking it, and which chore that calls for.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use minicbor::{Decode, Encode};
+
+use super::compaction::{Compaction, Step};
+use super::producers::Producers;
+use super::retention::{Cut, Start};
+use crate::config::TopicSettings;
+use crate::ids::{Offset, ReplicaId, Timestamp};
+use crate::replica::Cleaned;
+use crate::storage::Span;
+
+/// An entry without records. Each is harmless if it is repeated, or comes late.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+pub enum Command {
+    #[n(0)]
+    MoveStart(#[n(0)] Start),
+    /// Forgets the producers that have written nothing after this time.
+    #[n(1)]
+    ExpireProducers(#[n(0)] Timestamp),
+    #[n(2)]
+    Compaction(#[n(0)] Step),
+}
+
+/// What a partition's leader should do next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Chore {
+    Cut(Cut),
+    Order(Command),
+}
+
+#[derive(Clone, Debug, Default, Encode, Decode)]
+pub(super) struct Upkeep {
+    #[n(0)]
+    pub start: Start,
+    #[n(1)]
+    pub compaction: Compaction,
+    /// The voters first. The replica stores them.
+    #[cbor(skip)]
+    pub members: Vec<ReplicaId>,
+    #[cbor(skip)]
+    pub voter_count: usize,
+}
+
+impl Upkeep {
+    pub fn awaits_records(&self) -> bool {
+        self.start.first.is_none() || self.compaction.dirty_since.is_none()
+    }
+
+    pub fn note_records(&mut self, span: Span) {
+        self.start.first.get_or_insert(span.into());
+        self.compaction.dirty_since.get_or_insert(span.written_at);
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct View {
+    pub(super) upkeep: Arc<Upkeep>,
+    pub producer_count: usize,
+    /// No producer last wrote before this.
+    idlest_producer: Option<Timestamp>,
+}
+
+impl View {
+    pub(super) fn new(upkeep: Arc<Upkeep>, producers: &Producers) -> Self {
+        Self {
+            upkeep,
+            producer_count: producers.count(),
+            idlest_producer: producers.idlest,
+        }
+    }
+
+    pub fn start_offset(&self) -> Offset {
+        self.upkeep.start.offset
+    }
+
+    pub fn voters(&self) -> &[ReplicaId] {
+        &self.upkeep.members[..self.upkeep.voter_count]
+    }
+
+    /// The bytes of the records that are left. After a cut into compacted ones it is too low,
+    /// until the next compaction.
+    pub fn size_bytes(&self, span: Span) -> u64 {
+        let Upkeep {
+            start, compaction, ..
+        } = &*self.upkeep;
+        span.end_bytes - start.bytes - compaction.removed_bytes(start)
+    }
+
+    /// What is due in a log that has reached `span`.
+    pub fn chores(
+        &self,
+        span: Span,
+        settings: &TopicSettings,
+        producer_expiry: Duration,
+        now: Timestamp,
+    ) -> impl Iterator<Item = Chore> + use<> {
+        let Upkeep {
+            start,
+            compaction,
+            members,
+            ..
+        } = &*self.upkeep;
+        let cut = start.cut(span, compaction.removed_bytes(start), settings, now);
+        let step = compaction.next_step(span, start, members, settings, now);
+        // Waiting a little longer lets one entry forget many.
+        let overdue = now.minus(producer_expiry + producer_expiry / 8);
+        let idle = self.idlest_producer.filter(|&idlest| idlest <= overdue);
+        let expiry = idle.map(|_| Command::ExpireProducers(now.minus(producer_expiry)));
+        let orders = step.map(Command::Compaction).into_iter().chain(expiry);
+        cut.map(Chore::Cut)
+            .into_iter()
+            .chain(orders.map(Chore::Order))
+    }
+
+    /// What a replica has yet to tell its group. It may do so once `cleaned` is on its disk.
+    pub fn report(&self, replica: ReplicaId, cleaned: Cleaned) -> Option<Command> {
+        let is_news = self.upkeep.compaction.is_news(replica, cleaned);
+        is_news.then_some(Command::Compaction(Step::Report(replica, cleaned)))
+    }
+}
