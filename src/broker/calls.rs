@@ -9,7 +9,7 @@ use super::fetch::Wanted;
 use super::group_calls::GroupCall;
 use super::{Broker, Error, Landmark};
 use crate::cluster::Request;
-use crate::ids::{GroupId, NodeId, Offset, Term, TopicId};
+use crate::ids::{GroupId, LogIndex, NodeId, Offset, ReplicaId, Term, TopicId};
 use crate::partition::Command;
 use crate::peer::{CallError, Outgoing};
 use crate::record::Batch;
@@ -58,6 +58,14 @@ pub(super) enum Call {
     DeleteRecords(#[n(0)] GroupId, #[n(1)] Option<Offset>),
     #[n(21)]
     Order(#[n(0)] GroupId, #[n(1)] Command),
+    /// Asks the controller's leader how far it has applied its log.
+    #[n(6)]
+    LastDecision,
+    /// Answered once the node has applied the controller's log this far.
+    #[n(7)]
+    Await(#[n(0)] LogIndex),
+    #[n(8)]
+    HandOver(#[n(0)] GroupId, #[n(1)] ReplicaId),
 }
 
 fn pack(head: &impl Encode<()>, payloads: Vec<Bytes>) -> Outgoing {
@@ -148,6 +156,12 @@ impl Broker {
                 reply(self.delete_records_here(group, before).await)
             }
             Call::Order(group, command) => reply(self.order_here(group, command).await),
+            Call::LastDecision => reply(self.last_decision()),
+            Call::Await(index) => {
+                self.await_decision(index).await;
+                reply(Ok(()))
+            }
+            Call::HandOver(group, heir) => reply(self.name_heir(group, heir)),
             Call::Locate(group, landmark, term) => {
                 reply(self.locate_here(group, landmark, term).await)
             }

@@ -1,33 +1,28 @@
-//! Reading records: waiting for some, and then taking them from the cache or the disk.
+//! Reading records, from the cache or the disk.
 
-use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
-use futures_util::StreamExt;
 use futures_util::future::join_all;
-use futures_util::stream::FuturesUnordered;
 use minicbor::{Decode, Encode};
-use tokio::sync::Notify;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 
 use super::calls::Call;
+use super::nearby::Duty;
 use super::routing::PATIENCE;
 use super::topics::group_of;
 use super::{Broker, Error, Reach, TermEnd, Topic};
 use crate::auth::Principal;
-use crate::ids::{GroupId, LogIndex, NodeId, Offset, PartitionIndex, Term};
+use crate::ids::{GroupId, LogIndex, NodeId, Offset, PartitionIndex, ReplicaId, Term};
 use crate::partition::{Partition, View};
 use crate::record::Batch;
-use crate::replica::{Replica, Status};
+use crate::replica::{Replica, Status, Watcher};
 use crate::storage::{Entry, EntryKind, Read, ReadError, Seek};
 
 /// Partitions of one fetch that are read at once.
 const READS_AT_ONCE: usize = 8;
-/// A wait on another node outlives a caller who has gone, so it is renewed this often.
-const REMOTE_WAIT: Duration = Duration::from_secs(1);
 /// A damaged entry is usually repaired from a peer within this many short waits.
 const REPAIR_WAITS: usize = 10;
 const REPAIR_WAIT: Duration = Duration::from_millis(50);
@@ -43,6 +38,8 @@ pub struct FetchPartition {
     pub term: Option<Term>,
     /// The term of the last record that the caller read, to be checked.
     pub last_fetched_term: Option<Term>,
+    /// The caller's rack, if it would rather read from a replica there than from the leader.
+    pub rack: Option<Arc<str>>,
 }
 
 #[derive(Clone, Debug, Encode, Decode)]
@@ -57,34 +54,42 @@ pub struct Fetched {
     /// Set, with no records, if the caller has read what this log does not hold.
     #[n(2)]
     pub diverged: Option<TermEnd>,
+    /// Set, with no records, if the caller is to read from this follower in its rack.
+    #[cbor(skip)]
+    pub nearer: Option<NodeId>,
+}
+
+impl Fetched {
+    fn nothing(status: &Status<View>) -> Self {
+        Self {
+            records: Vec::new(),
+            start_offset: status.view.start_offset(),
+            high_watermark: status.span.end_offset,
+            diverged: None,
+            nearer: None,
+        }
+    }
 }
 
 /// A [`FetchPartition`] whose group has been looked up.
 #[derive(Clone, Copy, Debug, Encode, Decode)]
 pub(super) struct Wanted {
     #[n(0)]
-    group: GroupId,
+    pub group: GroupId,
     #[n(1)]
-    offset: Offset,
+    pub offset: Offset,
     #[n(2)]
-    max_bytes: usize,
+    pub max_bytes: usize,
     #[n(3)]
-    term: Option<Term>,
+    pub term: Option<Term>,
     #[n(4)]
     last_fetched_term: Option<Term>,
+    /// The replica in the caller's rack.
+    #[cbor(skip)]
+    pub nearby: Option<ReplicaId>,
 }
 
 impl Wanted {
-    fn of(partition: &FetchPartition) -> Result<Self, Error> {
-        Ok(Self {
-            group: group_of(&partition.topic, partition.partition)?,
-            offset: partition.offset,
-            max_bytes: partition.max_bytes,
-            term: partition.term,
-            last_fetched_term: partition.last_fetched_term,
-        })
-    }
-
     /// Whether the caller's place lies in this log, or else where the two part.
     fn check_place(&self, status: &Status<View>) -> Result<Option<TermEnd>, Error> {
         let (start, end) = (status.view.start_offset(), status.span.end_offset);
@@ -103,122 +108,44 @@ impl Wanted {
 }
 
 impl Broker {
-    /// Waits until the partitions have `min_bytes` between them, or one would give an error, or
-    /// `max_wait` is over. Returns about how many bytes a fetch would bring, at most the sum of
-    /// their `max_bytes`.
-    pub async fn await_records(
-        &self,
-        _who: &Principal,
-        partitions: &[FetchPartition],
-        min_bytes: usize,
-        max_wait: Duration,
-        reach: Reach,
-    ) -> usize {
-        let wanted: Vec<_> = partitions.iter().flat_map(Wanted::of).collect();
-        let max_wait = match wanted.len() == partitions.len() {
-            true => max_wait,
-            false => Duration::ZERO,
-        };
-        match reach {
-            Reach::Here => self.await_here(&wanted, min_bytes, max_wait).await.0,
-            Reach::Anywhere => self.await_anywhere(&wanted, min_bytes, max_wait).await,
-        }
+    pub(super) fn wanted(&self, partition: &FetchPartition) -> Result<Wanted, Error> {
+        Ok(Wanted {
+            group: group_of(&partition.topic, partition.partition)?,
+            offset: partition.offset,
+            max_bytes: partition.max_bytes,
+            term: partition.term,
+            last_fetched_term: partition.last_fetched_term,
+            nearby: self.replica_near(partition),
+        })
     }
 
-    /// Returns the bytes, and whether there is reason to fetch.
-    pub(super) async fn await_here(
+    /// `None` if a fetch would say something other than records. `watcher` hears of any change.
+    pub(super) fn waiting_bytes(
         &self,
-        wanted: &[Wanted],
-        min_bytes: usize,
-        max_wait: Duration,
-    ) -> (usize, bool) {
-        let deadline = Instant::now() + max_wait;
-        let watcher = Arc::new(Notify::new());
-        loop {
-            let (mut total, mut is_amiss) = (0usize, false);
-            for wanted in wanted {
-                match self.waiting_bytes(wanted, &watcher) {
-                    Some(bytes) => total = total.saturating_add(bytes.min(wanted.max_bytes.max(1))),
-                    None => is_amiss = true,
-                }
-            }
-            let is_due = is_amiss || total >= min_bytes;
-            if is_due || timeout_at(deadline, watcher.notified()).await.is_err() {
-                return (total, is_due);
-            }
-        }
-    }
-
-    /// `None` if a fetch would say something other than records.
-    fn waiting_bytes(&self, wanted: &Wanted, watcher: &Arc<Notify>) -> Option<usize> {
+        wanted: &Wanted,
+        watcher: &Arc<impl Watcher>,
+    ) -> Option<usize> {
         let replica = self.hosted.partition(wanted.group)?;
         let status = replica.watch(watcher);
         // A new leader is ready in a moment, and an error would only send the caller back to it.
         if !status.serving && status.leader == Some(replica.id()) {
             return Some(0);
         }
-        self.check_leads(wanted.group, &status, wanted.term).ok()?;
+        match self.duty(wanted, &replica, &status).ok()? {
+            Duty::Refer(_) => return None,
+            Duty::Follow if wanted.offset > status.span.end_offset => return Some(0),
+            Duty::Lead | Duty::Follow => {}
+        }
         if wanted.check_place(&status) != Ok(None) {
             return None;
         }
         if wanted.offset == status.span.end_offset {
             return Some(0);
         }
+        // A follower's cache may have stopped short of its log.
         let cached = replica.tail().bytes_from(wanted.offset);
+        let cached = cached.filter(|&bytes| bytes > 0);
         Some(cached.unwrap_or(status.span.end_bytes) as usize)
-    }
-
-    async fn await_anywhere(
-        &self,
-        wanted: &[Wanted],
-        min_bytes: usize,
-        max_wait: Duration,
-    ) -> usize {
-        let deadline = Instant::now() + max_wait;
-        loop {
-            let mut by_node = BTreeMap::<Option<NodeId>, Vec<Wanted>>::new();
-            for wanted in wanted {
-                let node = self.leader(wanted.group).map(|leader| leader.node);
-                by_node.entry(node).or_default().push(*wanted);
-            }
-            let max_wait = REMOTE_WAIT.min(deadline - Instant::now());
-            let most = |wanted: &[Wanted]| {
-                let limits = wanted.iter().map(|wanted| wanted.max_bytes);
-                limits.fold(0, usize::saturating_add)
-            };
-            let waits = by_node.into_iter().map(|(node, wanted)| async move {
-                let most = most(&wanted);
-                let outcome = match node {
-                    None => None,
-                    Some(node) if node == self.node() => {
-                        Some(self.await_here(&wanted, min_bytes, max_wait).await)
-                    }
-                    Some(node) => {
-                        let call = Call::AwaitRecords {
-                            wanted,
-                            min_bytes,
-                            max_wait,
-                        };
-                        let answer = self.call(node, call, Vec::new()).await;
-                        answer.ok().map(|(outcome, _)| outcome)
-                    }
-                };
-                // The fetch will wait for a leader, or name the problem.
-                (most, outcome.unwrap_or((most, true)))
-            });
-            let mut waits: FuturesUnordered<_> = waits.collect();
-            // Nodes that have not answered may have anything up to their limit.
-            let mut estimate = most(wanted);
-            while let Some((most, (bytes, is_due))) = waits.next().await {
-                estimate = estimate.saturating_sub(most).saturating_add(bytes);
-                if is_due {
-                    return estimate;
-                }
-            }
-            if wanted.is_empty() || Instant::now() >= deadline {
-                return estimate;
-            }
-        }
     }
 
     /// Reads what is there now, with one result for each partition. The first batch comes
@@ -236,7 +163,7 @@ impl Broker {
         while results.len() < partitions.len() {
             // Each read of a wave gets its whole share of what is left, or waits for the next.
             let mut unshared = left_bytes;
-            let mut wave = Vec::new();
+            let (mut wave, mut is_cut) = (Vec::new(), false);
             let size = if is_empty { 1 } else { READS_AT_ONCE };
             for partition in partitions[results.len()..].iter().take(size) {
                 let share = partition.max_bytes.min(left_bytes);
@@ -244,6 +171,7 @@ impl Broker {
                     break;
                 };
                 unshared = rest;
+                is_cut |= share < partition.max_bytes;
                 wave.push(self.read(partition, share, is_empty, reach, deadline));
             }
             for result in join_all(wave).await {
@@ -251,6 +179,12 @@ impl Broker {
                 let bytes: usize = records.map(Bytes::len).sum();
                 left_bytes = left_bytes.saturating_sub(bytes);
                 is_empty &= bytes == 0;
+                // The reply is full. Each further partition would be read only to find that out.
+                let offset = partitions[results.len()].offset;
+                let has_news = |it: &Fetched| it.nearer.is_none() && offset < it.high_watermark;
+                if is_cut && bytes == 0 && result.as_ref().is_ok_and(has_news) {
+                    left_bytes = 0;
+                }
                 results.push(result);
             }
         }
@@ -259,7 +193,7 @@ impl Broker {
             .zip(&mut results)
             .filter_map(|(partition, result)| {
                 let error = result.as_mut().err()?;
-                Some((Wanted::of(partition).ok()?.group, error))
+                Some((group_of(&partition.topic, partition.partition).ok()?, error))
             });
         let failed = failed.collect();
         self.name_successors(failed).await;
@@ -276,7 +210,7 @@ impl Broker {
     ) -> Result<Fetched, Error> {
         let wanted = Wanted {
             max_bytes,
-            ..Wanted::of(partition)?
+            ..self.wanted(partition)?
         };
         if reach == Reach::Here {
             return self.read_here(wanted, must_progress).await;
@@ -306,17 +240,21 @@ impl Broker {
         let group = wanted.group;
         let replica = self.replica(group)?;
         let mut status = replica.status();
-        self.check_leads(group, &status, wanted.term)?;
+        let duty = self.duty(&wanted, &replica, &status)?;
+        if duty == Duty::Follow && wanted.offset > status.span.end_offset {
+            status.span.end_offset = Box::pin(self.leaders_end(&wanted, &status)).await?;
+            return Ok(Fetched::nothing(&status));
+        }
         if wanted.check_place(&status) != Ok(None) {
-            // That makes a consumer start over, so a leader that was deposed must not say it.
+            // That makes a consumer start over, so only a leader that is sure of it may say it.
             status = Box::pin(self.confirmed(group, &replica, wanted.term)).await?;
         }
-        let mut fetched = Fetched {
-            records: Vec::new(),
-            start_offset: status.view.start_offset(),
-            high_watermark: status.span.end_offset,
-            diverged: wanted.check_place(&status)?,
-        };
+        let mut fetched = Fetched::nothing(&status);
+        fetched.diverged = wanted.check_place(&status)?;
+        if let (Duty::Refer(node), None) = (duty, fetched.diverged) {
+            fetched.nearer = Some(node);
+            return Ok(fetched);
+        }
         let has_news = fetched.diverged.is_none() && wanted.offset < fetched.high_watermark;
         if has_news && (must_progress || wanted.max_bytes > 0) {
             let seek = Seek::Offset(wanted.offset);

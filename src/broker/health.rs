@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::Broker;
 use super::topics::live_leader;
 use crate::auth::Principal;
-use crate::cluster::{Node, Placement};
+use crate::cluster::{ClusterState, Node, Placement};
 use crate::ids::{GroupId, NodeId, ReplicaId, Service};
 use crate::replica::Leaders;
 
@@ -21,6 +21,9 @@ pub struct Health {
     pub under_replicated_partitions: usize,
     /// Each in a sentence for an operator.
     pub problems: Vec<String>,
+    /// What works now, but will not survive a failure. It does not make the cluster unhealthy.
+    #[serde(default)]
+    pub warnings: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -35,7 +38,7 @@ pub struct NodeHealth {
     pub problem: Option<String>,
 }
 
-fn in_sync(leaders: &Leaders, group: GroupId, replica: ReplicaId) -> bool {
+pub(super) fn in_sync(leaders: &Leaders, group: GroupId, replica: ReplicaId) -> bool {
     let reign = leaders.get(group);
     reign.is_some_and(|reign| reign.claim.in_sync.contains(&replica))
 }
@@ -65,6 +68,19 @@ fn summary(count: usize, example: Option<String>, condition: &str) -> Option<Str
         1 => format!("partition {example} has {condition}"),
         _ => format!("{count} partitions have {condition}, such as {example}"),
     })
+}
+
+fn warnings(state: &ClusterState) -> Vec<String> {
+    let mut warnings = Vec::new();
+    if state.nodes.len() == 2 {
+        warnings.push("a cluster of two nodes survives no failure; add a third".to_owned());
+    }
+    let mut of_topics = state.topics().filter_map(|topic| topic.warning());
+    warnings.extend(of_topics.next().map(|first| match of_topics.count() {
+        0 => first,
+        others => format!("{first}. The same goes for {others} more"),
+    }));
+    warnings
 }
 
 impl Broker {
@@ -139,6 +155,7 @@ impl Broker {
             leaderless_partitions: leaderless.0,
             under_replicated_partitions: short.0,
             problems,
+            warnings: warnings(&state),
         }
     }
 

@@ -2,18 +2,22 @@
 //! that is safe. Uses the state machines and everything below them.
 
 mod admission;
+mod alter;
 mod calls;
 mod cleaning;
 mod coordinator;
 mod error;
 mod fetch;
+mod first_use;
 mod group_calls;
 mod groups;
 mod health;
 mod hosted;
+mod leadership;
 mod leases;
 mod locate;
 mod members;
+mod nearby;
 mod nodes;
 mod produce;
 mod retention;
@@ -21,11 +25,14 @@ mod routing;
 mod space;
 mod sweep;
 mod topics;
+mod usage;
+mod watch;
 
 use std::ops::{Deref, Range};
 use std::sync::Arc;
 
-use tokio::sync::{Mutex, Semaphore, watch};
+use tokio::sync::watch::Sender;
+use tokio::sync::{Mutex, Semaphore};
 
 pub use admission::{Admission, ConnectionSlot, Lease};
 pub use error::{Error, Leader};
@@ -33,12 +40,15 @@ pub use fetch::{FetchPartition, Fetched};
 pub use groups::{GroupView, Progress};
 pub use health::{Health, NodeHealth};
 pub use hosted::Hosted;
+pub use leadership::Transfer;
 pub use leases::Standing;
 pub use locate::{Landmark, Located, TermEnd};
 pub use nodes::{ClusterView, Fault};
 pub use produce::Appended;
 pub use routing::Reach;
 pub use topics::{PartitionView, TopicRef};
+pub use usage::Volume;
+pub use watch::Watch;
 
 pub use crate::cluster::{NewTopic, Topic};
 use crate::config::Settings;
@@ -61,7 +71,8 @@ pub struct Shared {
     seats: coordinator::Seats,
     /// On this node, with their sizes, as of the last sweep.
     largest_topics: parking_lot::Mutex<Vec<(Arc<Topic>, u64)>>,
-    stopping: watch::Sender<bool>,
+    refusals: first_use::Refusals,
+    stopping: Sender<bool>,
 }
 
 impl Deref for Broker {
@@ -91,7 +102,8 @@ impl Broker {
             decompressions: Arc::new(Semaphore::new(cores.max(2))),
             seats: Default::default(),
             largest_topics: Default::default(),
-            stopping: watch::Sender::new(false),
+            refusals: Default::default(),
+            stopping: Sender::new(false),
         }))
     }
 

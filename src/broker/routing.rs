@@ -31,6 +31,17 @@ impl Error {
     }
 }
 
+impl Leader {
+    /// Checks the term that a caller believes current.
+    pub(super) fn check(self, believed: Option<Term>) -> Result<(), Error> {
+        match believed {
+            Some(believed) if believed < self.term => Err(Error::FencedTerm(Some(self))),
+            Some(believed) if believed > self.term => Err(Error::UnknownTerm),
+            _ => Ok(()),
+        }
+    }
+}
+
 pub(super) fn no_leader() -> Error {
     Error::Unavailable("there is no leader; a majority of the replicas must be up".into())
 }
@@ -47,7 +58,7 @@ impl Broker {
         nodes.filter(|&node| self.is_alive(node)).collect()
     }
 
-    fn is_alive(&self, node: NodeId) -> bool {
+    pub(super) fn is_alive(&self, node: NodeId) -> bool {
         node == self.node()
             || self.hosted.site.sessions.load().trusted.contains_key(&node)
             || self.hosted.site.peers.status(node).alive
@@ -95,13 +106,7 @@ impl Broker {
             return Err(self.not_leader(group, Some(status)));
         }
         let (node, term) = (self.node(), status.term);
-        match believed {
-            Some(believed) if believed < term => {
-                Err(Error::FencedTerm(Some(Leader { node, term })))
-            }
-            Some(believed) if believed > term => Err(Error::UnknownTerm),
-            _ => Ok(()),
-        }
+        Leader { node, term }.check(believed)
     }
 
     pub(super) fn refused<V>(&self, group: GroupId, status: &Status<V>, refusal: Refusal) -> Error {

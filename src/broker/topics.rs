@@ -1,5 +1,6 @@
 //! Creating, deleting and describing topics.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -37,6 +38,16 @@ pub(super) fn group_of(topic: &Topic, partition: PartitionIndex) -> Result<Group
     Ok(placement.ok_or(Error::UnknownPartition(partition))?.group)
 }
 
+/// Kafka's tools would take an id that begins with a dash for an option.
+fn new_topic_id() -> TopicId {
+    loop {
+        let id = TopicId(rand::random());
+        if !id.to_string().starts_with('-') {
+            return id;
+        }
+    }
+}
+
 impl Broker {
     pub fn topic(&self, _who: &Principal, topic: TopicRef<'_>) -> Result<Arc<Topic>, Error> {
         let state = self.hosted.state();
@@ -55,9 +66,14 @@ impl Broker {
     }
 
     pub fn partitions(&self, topic: &Topic) -> Vec<PartitionView> {
+        self.partitions_in(topic, 0..topic.partition_count())
+    }
+
+    pub fn partitions_in(&self, topic: &Topic, indexes: Range<i32>) -> Vec<PartitionView> {
         let live = self.live_nodes();
         let leaders = self.hosted.site.leaders.read();
-        let each = topic.partitions.iter().zip(0..).map(|(placement, index)| {
+        let placed = |index| Some((topic.partition(PartitionIndex(index))?, index));
+        let each = indexes.map_while(placed).map(|(placement, index)| {
             let reign = leaders.get(placement.group);
             let leader = live_leader(&leaders, placement, &live);
             let claimed = reign.filter(|_| leader.is_some());
@@ -100,7 +116,7 @@ impl Broker {
         _who: &Principal,
         topic: NewTopic,
     ) -> Result<Arc<Topic>, Error> {
-        let (id, is_trial) = (TopicId(rand::random()), topic.validate_only);
+        let (id, is_trial) = (new_topic_id(), topic.validate_only);
         let Granted::Topic(topic) = self.ask_controller(Request::CreateTopic(id, topic)).await?
         else {
             return Err(Error::UnknownTopicId);
@@ -108,10 +124,12 @@ impl Broker {
         if !is_trial {
             let (name, partitions) = (&topic.name, topic.partition_count());
             tracing::info!(topic = name, partitions, "created a topic");
+            if let Some(warning) = topic.warning() {
+                tracing::warn!("{warning}");
+            }
             self.await_topic_everywhere(id, true).await;
         }
-        let resolved = self.hosted.state().topic(id).cloned();
-        Ok(resolved.unwrap_or_else(|| topic.into()))
+        Ok(self.resolved(*topic))
     }
 
     pub async fn delete_topic(
@@ -127,7 +145,7 @@ impl Broker {
     }
 
     /// A node that is lost meanwhile catches up with the controller before it is ready again.
-    async fn await_topic_everywhere(&self, id: TopicId, exists: bool) {
+    pub(super) async fn await_topic_everywhere(&self, id: TopicId, exists: bool) {
         let sessions = self.hosted.site.sessions.load_full();
         let others = sessions.trusted.keys().map(|&node| {
             let call = Call::AwaitTopic { id, exists };

@@ -147,6 +147,7 @@ impl Dev {
         let mut command = Command::new(std::env::current_exe()?);
         command
             .args(["serve", "--allow-drills", "--node-id", &id.to_string()])
+            .arg("--auto-create-topics")
             .args(["--seeds", &seeds.join(",")])
             .arg("--data-dir")
             .arg(self.node_dir(id))

@@ -93,8 +93,9 @@ fn render(report: &Report, json: bool) -> anyhow::Result<String> {
             node.leaders.to_string(),
         ]
     });
+    let warnings = report.warnings.iter().map(|it| format!("\nWarning: {it}"));
     Ok(format!(
-        "Cluster {} is {}. Controller: {}.\n{}: {} without a leader, {} under-replicated.\n\n{}{}",
+        "Cluster {} is {}. Controller: {}.\n{}: {} without a leader, {} under-replicated.\n\n{}{}{}",
         report.cluster_id,
         if report.healthy {
             "healthy"
@@ -119,5 +120,6 @@ fn render(report: &Report, json: bool) -> anyhow::Result<String> {
                 .iter()
                 .map(|problem| format!("\n! {problem}"))
         ),
+        String::from_iter(warnings),
     ))
 }

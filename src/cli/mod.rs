@@ -8,8 +8,10 @@ mod dev;
 mod health;
 mod input;
 mod output;
+mod partition;
 mod produce;
 mod serve;
+mod settings;
 mod topic;
 
 use std::process::ExitCode;
@@ -62,9 +64,12 @@ struct Common {
 enum Command {
     Serve(serve::Serve),
     Dev(dev::Dev),
-    /// Create, list, describe and delete topics
+    /// Create, list, describe, alter and delete topics
     #[command(subcommand)]
     Topic(topic::Topic),
+    /// Move the leadership of a partition
+    #[command(subcommand)]
+    Partition(partition::Partition),
     Produce(produce::Produce),
     Consume(consume::Consume),
     /// Look at the cluster as a whole
@@ -115,6 +120,7 @@ impl Cli {
             Command::Serve(serve) => serve.run(json),
             Command::Dev(dev) => block_on(dev.run(json)),
             Command::Topic(topic) => block_on(topic.run(&client()?, json)),
+            Command::Partition(partition) => block_on(partition.run(&client()?, json)),
             Command::Produce(produce) => block_on(produce.run(&client()?, json)),
             Command::Consume(consume) => block_on(consume.run(&client()?, json)),
             Command::Cluster(Cluster::Health(health)) => block_on(health.run(&client()?, json)),

@@ -41,7 +41,7 @@ pub struct Produce {
 
 impl Produce {
     pub async fn run(self, client: &Client, json: bool) -> anyhow::Result<()> {
-        let topic = topic::look_up(client, &self.topic).await?;
+        let topic = topic::look_up_for_use(client, &self.topic).await?;
         let partitions = topic.partitions.len() as i32;
         if let Some(partition) = self.partition {
             let has = plural(partitions, "partition");

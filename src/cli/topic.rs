@@ -6,7 +6,10 @@ use anyhow::ensure;
 
 use super::Usage;
 use super::output::{self, cell, note, plural, table};
-use crate::client::{self, Client, CreateTopic, TopicDescription, TopicInfo, TopicList};
+use super::settings::{self, Edits};
+use crate::client::{
+    self, AddPartitions, Client, CreateTopic, TopicDescription, TopicInfo, TopicList,
+};
 
 #[derive(clap::Subcommand)]
 pub enum Topic {
@@ -38,6 +41,39 @@ Examples:
         #[arg(value_parser = name)]
         name: String,
     },
+    /// Show every setting of a topic, and where its value comes from
+    #[command(after_help = "Examples:\n  plait topic config events")]
+    Config {
+        #[arg(value_parser = name)]
+        name: String,
+    },
+    /// Change a topic's settings
+    #[command(after_help = "\
+Examples:
+  plait topic alter events -c retention.ms=86400000
+  plait topic alter events --unset retention.ms")]
+    Alter {
+        #[arg(value_parser = name)]
+        name: String,
+        #[command(flatten)]
+        edits: Edits,
+    },
+    /// Show or change the settings of every topic that does not have its own
+    #[command(after_help = "\
+Examples:
+  plait topic defaults
+  plait topic defaults -c retention.ms=604800000")]
+    Defaults(Edits),
+    /// Give a topic more partitions. Most keys then go to another partition than before
+    #[command(after_help = "Examples:\n  plait topic add-partitions events --total 16")]
+    AddPartitions {
+        #[arg(value_parser = name)]
+        name: String,
+        /// How many the topic is to have
+        #[arg(long, value_name = "PARTITIONS", allow_negative_numbers = true)]
+        #[arg(value_parser = clap::value_parser!(i32).range(1..))]
+        total: i32,
+    },
     /// Delete a topic and all of its records
     #[command(after_help = "Examples:\n  plait topic delete events --yes")]
     Delete {
@@ -57,7 +93,7 @@ pub fn name(text: &str) -> Result<String, &'static str> {
     }
 }
 
-fn setting(text: &str) -> Result<(String, String), &'static str> {
+pub fn setting(text: &str) -> Result<(String, String), &'static str> {
     let (key, value) = text.split_once('=').ok_or("expected KEY=VALUE")?;
     Ok((key.trim().into(), value.trim().into()))
 }
@@ -67,6 +103,21 @@ pub async fn look_up(client: &Client, name: &str) -> Result<TopicDescription, cl
     client
         .get(&["v1", "topics", name], &[("offsets", "false".into())])
         .await
+}
+
+/// The same for a writer. An empty batch creates the topic, where the cluster allows that.
+pub async fn look_up_for_use(
+    client: &Client,
+    name: &str,
+) -> Result<TopicDescription, client::Error> {
+    match look_up(client, name).await {
+        Err(client::Error::Refused(problem)) if problem.code == "unknown_topic" => {
+            let written = client.produce(name, Default::default()).await;
+            written.map_err(|unwritten| unwritten.error)?;
+            look_up(client, name).await
+        }
+        found => found,
+    }
 }
 
 impl Topic {
@@ -88,6 +139,7 @@ impl Topic {
                 let topic = client
                     .post(&["v1", "topics"], serde_json::to_vec(&new)?.into())
                     .await?;
+                warn(&topic);
                 show(&topic, json, created)
             }
             Self::List => show(&client.get(&["v1", "topics"], &[]).await?, json, list),
@@ -96,6 +148,29 @@ impl Topic {
                 json,
                 describe,
             ),
+            Self::Config { name } => {
+                settings::list(client, &["v1", "topics", &name, "config"], json).await
+            }
+            Self::Alter { name, edits } => {
+                ensure!(
+                    !edits.is_empty(),
+                    Usage("say what to alter, with -c or --unset".into())
+                );
+                edits
+                    .run(client, &["v1", "topics", &name, "config"], json)
+                    .await
+            }
+            Self::Defaults(edits) => edits.run(client, &["v1", "defaults"], json).await,
+            Self::AddPartitions { name, total } => {
+                let body = serde_json::to_vec(&AddPartitions { total })?.into();
+                show(
+                    &client
+                        .post(&["v1", "topics", &name, "partitions"], body)
+                        .await?,
+                    json,
+                    grown,
+                )
+            }
             Self::Delete { name, yes } => {
                 if !yes {
                     look_up(client, &name).await?;
@@ -110,7 +185,11 @@ impl Topic {
     }
 }
 
-fn show<T: serde::Serialize>(reply: &T, json: bool, text: fn(&T) -> String) -> anyhow::Result<()> {
+pub fn show<T: serde::Serialize>(
+    reply: &T,
+    json: bool,
+    text: fn(&T) -> String,
+) -> anyhow::Result<()> {
     if json {
         output::json(reply)
     } else {
@@ -133,6 +212,20 @@ fn confirm_deletion(name: &str) -> anyhow::Result<()> {
         "nothing was deleted"
     );
     Ok(())
+}
+
+fn warn(topic: &TopicInfo) {
+    if let Some(warning) = &topic.warning {
+        note(format_args!("warning: {warning}"));
+    }
+}
+
+fn grown(topic: &TopicInfo) -> String {
+    format!(
+        "Topic {} now has {}.",
+        topic.name,
+        plural(topic.partitions, "partition")
+    )
 }
 
 fn created(topic: &TopicInfo) -> String {

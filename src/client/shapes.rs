@@ -86,6 +86,8 @@ pub struct TopicInfo<Partitions = i32> {
     /// The lower of the topic's limit and the node's.
     pub max_batch_bytes: usize,
     pub partitions: Partitions,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub warning: Option<String>,
 }
 
 pub type TopicDescription = TopicInfo<Vec<PartitionInfo>>;
@@ -109,4 +111,50 @@ pub struct PartitionInfo {
     /// Why the offsets are missing, if they were asked for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct AlterConfig {
+    /// Null returns a setting to its default.
+    pub config: BTreeMap<String, serde_json::Value>,
+}
+
+/// Every setting of a topic, or the default of each.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ConfigInfo {
+    pub settings: Vec<SettingInfo>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SettingInfo {
+    pub name: String,
+    pub value: String,
+    /// `topic`, `cluster` or `built_in`.
+    pub source: String,
+    pub help: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct AddPartitions {
+    /// How many the topic is to have, so that a repeated request adds no more.
+    pub total: i32,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TransferLeader {
+    /// Without one, the preferred leader.
+    pub node: Option<NodeId>,
+}
+
+/// Who was seen to lead, before and after.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct LeaderTransfer {
+    pub topic: String,
+    pub partition: PartitionIndex,
+    pub previous_leader: NodeId,
+    pub leader: NodeId,
+    pub term: Term,
 }

@@ -6,12 +6,13 @@ use std::sync::Arc;
 use bytes::Bytes;
 use minicbor::{Decode, Encode};
 
+use super::growth::Growth;
 use super::member::Member;
 use super::placement::place;
 use super::settings::{Alteration, Given, Scope, check_together};
 use super::state::{ClusterState, Command, Part};
 use super::topic::{NewTopic, Topic};
-use crate::ids::{NodeId, ProducerId, Serial, TopicId};
+use crate::ids::{NodeId, PartitionIndex, ProducerId, Serial, TopicId};
 use crate::replica::{Draft, Machine, to_cbor};
 use crate::storage::{Entry, KeyChange};
 
@@ -42,6 +43,12 @@ pub enum Request {
     /// Alters the cluster-wide defaults of topic settings.
     #[n(11)]
     AlterDefaults(#[n(0)] Alteration),
+    /// With the number of partitions that the asker saw, which tells a repeat from a mistake.
+    #[n(30)]
+    GrowTopic(#[n(0)] TopicId, #[n(1)] i32, #[n(2)] Growth),
+    /// Chooses a partition's preferred leader.
+    #[n(31)]
+    Prefer(#[n(0)] TopicId, #[n(1)] PartitionIndex, #[n(2)] NodeId),
 }
 
 /// What the leader's node knows and the state does not.
@@ -229,6 +236,21 @@ impl Machine for Controller {
                 }
                 Ok(Granted::Defaults(state.defaults().clone()))
             }
+            Request::GrowTopic(id, seen, growth) => {
+                let is_done = |has| has == growth.total && has > seen;
+                if let Some(topic) = state.topic(id).filter(|it| !is_done(it.partition_count())) {
+                    let is_trial = growth.validate_only;
+                    let nodes = growth.place(state, topic, &circumstances)?;
+                    if !is_trial {
+                        order(state, Command::GrowTopic(id, nodes));
+                    }
+                }
+                Ok(granted_topic(state, id))
+            }
+            Request::Prefer(id, partition, node) => {
+                order(state, Command::Prefer(id, partition, node));
+                Ok(granted_topic(state, id))
+            }
             Request::ReserveProducerIds(count) => {
                 let first = ProducerId(state.counters.producer.0 + 1);
                 order(state, Command::ReserveProducerIds(count));
@@ -259,7 +281,7 @@ fn creation(
     topic: &NewTopic,
     circumstances: &Circumstances,
 ) -> Result<Command, Denial> {
-    topic.check_name()?;
+    Topic::check_name(&topic.name)?;
     if state.topic_named(&topic.name).is_some() {
         return Err(Denial::Exists(topic.name.clone()));
     }

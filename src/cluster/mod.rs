@@ -3,6 +3,7 @@
 
 mod controller;
 pub mod founding;
+mod growth;
 mod member;
 mod placement;
 pub mod settings;
@@ -10,6 +11,8 @@ mod state;
 mod topic;
 
 pub use controller::{Circumstances, Controller, Denial, Granted, Request};
+pub use growth::Growth;
 pub use member::Member;
+pub use placement::DEFAULT_REPLICAS;
 pub use state::{ClusterState, FOUNDING_SERIAL, Node};
 pub use topic::{NewTopic, Placement, Topic};

@@ -7,7 +7,7 @@ use super::state::ClusterState;
 use super::topic::NewTopic;
 use crate::ids::{NodeId, Service};
 
-pub(super) const DEFAULT_REPLICAS: usize = 3;
+pub const DEFAULT_REPLICAS: usize = 3;
 
 #[derive(Default)]
 struct Load<'a> {

@@ -9,7 +9,9 @@ use super::member::Member;
 use super::placement::{DEFAULT_REPLICAS, place_shards};
 use super::settings::{Given, TopicSettings};
 use super::topic::{Placement, Topic};
-use crate::ids::{GroupId, NodeId, ProducerId, ReplicaId, Serial, Service, TopicId};
+use crate::ids::{
+    GroupId, NodeId, PartitionIndex, ProducerId, ReplicaId, Serial, Service, TopicId,
+};
 use crate::replica::Desired;
 
 /// The serial of a cluster's founders.
@@ -73,6 +75,11 @@ pub(super) enum Command {
     ConfigureTopic(#[n(0)] TopicId, #[n(1)] Given),
     #[n(11)]
     ConfigureDefaults(#[n(0)] Given),
+    /// The nodes of each new partition.
+    #[n(30)]
+    GrowTopic(#[n(0)] TopicId, #[n(1)] Vec<Vec<NodeId>>),
+    #[n(31)]
+    Prefer(#[n(0)] TopicId, #[n(1)] PartitionIndex, #[n(2)] NodeId),
 }
 
 /// A part of the state that is stored under one key.
@@ -192,14 +199,8 @@ impl ClusterState {
                 config,
                 nodes,
             } => {
-                let serial = self.next_serial();
                 let replicas = nodes.first().map_or(0, Vec::len) as u16;
-                let partitions = nodes.into_iter().map(|nodes| {
-                    self.counters.group.0 += 1;
-                    let replicas = nodes.into_iter().map(|node| ReplicaId::new(node, serial));
-                    Placement::new(self.counters.group, replicas.collect())
-                });
-                let partitions = partitions.collect();
+                let partitions = self.new_partitions(nodes);
                 self.insert_topic(Topic {
                     id,
                     name,
@@ -217,12 +218,17 @@ impl ClusterState {
                 changed.push(Part::Topic(id));
             }
             Command::ConfigureTopic(id, config) => {
-                if let Some(topic) = self.topic(id) {
-                    let topic = (**topic).clone();
-                    self.insert_topic(Topic { config, ..topic });
-                    changed.push(Part::Topic(id));
-                }
+                changed.extend(self.edit_topic(id, |topic| topic.config = config));
             }
+            Command::GrowTopic(id, nodes) => {
+                let more = self.new_partitions(nodes);
+                changed.extend(self.edit_topic(id, |topic| topic.partitions.extend(more)));
+            }
+            Command::Prefer(id, index, node) => changed.extend(self.edit_topic(id, |topic| {
+                if let Some(placement) = topic.partitions.get_mut(index.0 as usize) {
+                    placement.prefer(node);
+                }
+            })),
             Command::ConfigureDefaults(defaults) => {
                 self.set_defaults(defaults);
                 changed.push(Part::Defaults);
@@ -230,6 +236,23 @@ impl ClusterState {
             Command::ReserveProducerIds(count) => self.counters.producer.0 += count,
         }
         changed
+    }
+
+    fn edit_topic(&mut self, id: TopicId, edit: impl FnOnce(&mut Topic)) -> Option<Part> {
+        let mut topic = (**self.topic(id)?).clone();
+        edit(&mut topic);
+        self.insert_topic(topic);
+        Some(Part::Topic(id))
+    }
+
+    fn new_partitions(&mut self, nodes: Vec<Vec<NodeId>>) -> Vec<Placement> {
+        let serial = self.next_serial();
+        let partitions = nodes.into_iter().map(|nodes| {
+            self.counters.group.0 += 1;
+            let replicas = nodes.into_iter().map(|node| ReplicaId::new(node, serial));
+            Placement::new(self.counters.group, replicas.collect())
+        });
+        partitions.collect()
     }
 
     fn next_serial(&mut self) -> Serial {

@@ -59,6 +59,34 @@ pub struct NewTopic {
 }
 
 impl Topic {
+    /// Kafka's rules, which its clients enforce too.
+    pub fn check_name(name: &str) -> Result<(), Denial> {
+        let allowed = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
+        let why = if name.is_empty() || name == "." || name == ".." {
+            format!("{name:?} cannot be a topic's name")
+        } else if name.len() > LONGEST_NAME {
+            format!("a topic's name has at most {LONGEST_NAME} characters")
+        } else if let Some(stray) = name.chars().find(|&c| !allowed(c)) {
+            format!(
+                "a topic's name has only ASCII letters, digits, '.', '_' and '-', not {stray:?}"
+            )
+        } else {
+            return Ok(());
+        };
+        Err(Denial::Name(why))
+    }
+
+    /// What someone who knows Kafka would not expect of it.
+    pub fn warning(&self) -> Option<String> {
+        (self.replicas == 2).then(|| {
+            format!(
+                "topic {} has two replicas and survives no failure, since a write needs a \
+                 majority and that is both; three survive one",
+                self.name
+            )
+        })
+    }
+
     pub fn partition_count(&self) -> i32 {
         self.partitions.len() as i32
     }
@@ -99,6 +127,12 @@ impl Placement {
         self.replicas.push(replica);
     }
 
+    /// Makes the replica on a node the preferred leader. The others keep their order.
+    pub(super) fn prefer(&mut self, node: NodeId) {
+        self.founders.get_or_insert_with(|| self.replicas.clone());
+        self.replicas.sort_by_key(|id| id.node() != node);
+    }
+
     /// Puts `successor` in the place of the replica on its node, if there is one.
     pub(super) fn replace(&mut self, successor: ReplicaId) {
         let same_node = |id: &ReplicaId| id.node() == successor.node();
@@ -106,25 +140,5 @@ impl Placement {
             self.founders.get_or_insert_with(|| self.replicas.clone());
             self.replicas[place] = successor;
         }
-    }
-}
-
-impl NewTopic {
-    /// Kafka's rules, which its clients enforce too.
-    pub(super) fn check_name(&self) -> Result<(), Denial> {
-        let name = &self.name;
-        let allowed = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
-        let why = if name.is_empty() || name == "." || name == ".." {
-            format!("{name:?} cannot be a topic's name")
-        } else if name.len() > LONGEST_NAME {
-            format!("a topic's name has at most {LONGEST_NAME} characters")
-        } else if let Some(stray) = name.chars().find(|&c| !allowed(c)) {
-            format!(
-                "a topic's name has only ASCII letters, digits, '.', '_' and '-', not {stray:?}"
-            )
-        } else {
-            return Ok(());
-        };
-        Err(Denial::Name(why))
     }
 }

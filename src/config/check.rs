@@ -5,9 +5,9 @@ use std::net::SocketAddr;
 use bytesize::ByteSize;
 
 use super::declared::Values;
-use super::{Error, Settings, parse};
+use super::{Error, Settings, Written, parse};
 
-pub fn settings(values: Values) -> Result<Settings, Error> {
+pub fn settings(values: Values, written: Vec<Written>) -> Result<Settings, Error> {
     check_listeners(&values)?;
     check_limits(&values)?;
     let kafka_advertise = advertise("kafka", values.kafka_advertise, values.kafka_listen)?;
@@ -29,6 +29,7 @@ pub fn settings(values: Values) -> Result<Settings, Error> {
         seeds,
         rack: values.rack,
         allow_drills: values.allow_drills,
+        auto_create_topics: values.auto_create_topics,
         memory_budget_bytes: values.memory_budget,
         disk_reserve_bytes: values.disk_reserve,
         max_batch_bytes: values.max_batch_bytes,
@@ -38,6 +39,7 @@ pub fn settings(values: Values) -> Result<Settings, Error> {
         max_replicas: values.max_replicas,
         max_connections: values.max_connections,
         producer_expiry: values.producer_expiry,
+        written,
     })
 }
 

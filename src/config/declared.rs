@@ -88,6 +88,8 @@ declare! {
     auth("MODE", parse::auth): Option<parse::Auth> = "";
     /// Let clients inject faults into this node
     allow_drills("BOOL", parse::switch): bool = "false";
+    /// Create a topic when a client first uses it
+    auto_create_topics("BOOL", parse::switch): bool = "false";
     /// Memory for caches, RocksDB, and requests and replies in flight
     memory_budget("SIZE", parse::memory_budget): usize = "384MiB";
     /// Writes are refused once the disk has less than this free

@@ -35,6 +35,7 @@ pub struct Settings {
     pub seeds: Vec<String>,
     pub rack: Option<String>,
     pub allow_drills: bool,
+    pub auto_create_topics: bool,
     pub memory_budget_bytes: usize,
     pub disk_reserve_bytes: u64,
     pub max_batch_bytes: usize,
@@ -44,6 +45,16 @@ pub struct Settings {
     pub max_replicas: usize,
     pub max_connections: usize,
     pub producer_expiry: Duration,
+    pub written: Vec<Written>,
+}
+
+/// A setting as it was given, or its default, for showing to clients.
+#[derive(Clone, Debug)]
+pub struct Written {
+    pub name: &'static str,
+    pub help: &'static str,
+    pub text: String,
+    pub is_given: bool,
 }
 
 /// The settings that belong to the process, and are needed before the node starts.
@@ -76,7 +87,7 @@ fn resolve(sources: &sources::Sources) -> Result<(Settings, Logging), Error> {
         filter: values.log_level.clone(),
         format: values.log_format,
     };
-    Ok((check::settings(values)?, logging))
+    Ok((check::settings(values, sources.written())?, logging))
 }
 
 impl Default for Settings {

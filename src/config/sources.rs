@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use clap::{Arg, ArgMatches, Command};
 
-use super::Error;
 use super::declared::{DECLARATIONS, Declaration};
+use super::{Error, Written};
 
 const FILE_VARIABLE: &str = "PLAIT_CONFIG";
 
@@ -111,6 +111,19 @@ impl Sources {
         let given = self.0.get(name);
         let (text, origin) = given.map_or((default, name), |given| (&given.text, &given.origin));
         parse(text.trim()).map_err(|why| Error(format!("{origin} cannot be {text:?}: {why}")))
+    }
+
+    pub fn written(&self) -> Vec<Written> {
+        let each = DECLARATIONS.iter().map(|setting| {
+            let given = self.0.get(setting.name);
+            Written {
+                name: setting.name,
+                help: setting.help,
+                text: given.map_or(setting.default, |it| it.text.trim()).into(),
+                is_given: given.is_some(),
+            }
+        });
+        each.collect()
     }
 
     fn add(&mut self, setting: &Declaration, text: String, origin: String) {

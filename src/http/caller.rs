@@ -47,6 +47,11 @@ impl Caller {
         topic.map_err(|error| self.explain(error))
     }
 
+    pub async fn topic_for_use(&self, name: &str) -> Result<Arc<Topic>, Failure> {
+        let topic = self.broker.topic_for_use(&self.who, name).await;
+        topic.map_err(|error| self.explain(error))
+    }
+
     /// Adds what this node knows to an error about a topic's name.
     pub fn explain(&self, error: Error) -> Failure {
         let Error::UnknownTopic(name) = &error else {

@@ -4,6 +4,7 @@
 //! A request passes the `gate`, and reaches its handler with a `Caller`. Bodies and replies go
 //! through `transfer`, which charges them to the memory budget, and long work through `offload`.
 
+mod admin;
 mod batch;
 mod caller;
 mod cursor;
@@ -85,6 +86,20 @@ fn routes(app: &mut ServiceConfig) {
             at("/v1/topics/{topic}")
                 .get(topics::describe)
                 .delete(topics::delete),
+        )
+        .service(
+            at("/v1/topics/{topic}/config")
+                .get(admin::config)
+                .post(admin::alter),
+        )
+        .service(at("/v1/topics/{topic}/partitions").post(admin::add_partitions))
+        .service(
+            at("/v1/topics/{topic}/partitions/{partition}/leader").post(admin::transfer_leader),
+        )
+        .service(
+            at("/v1/defaults")
+                .get(admin::defaults)
+                .post(admin::alter_defaults),
         )
         .service(at("/v1/health").get(status::cluster))
         .service(at("/v1/faults").post(status::inject))

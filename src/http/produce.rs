@@ -27,7 +27,7 @@ const PARTITIONS_AT_ONCE: usize = 1024;
 
 pub async fn one(caller: Caller, request: HttpRequest, name: Path<String>, body: Payload) -> Reply {
     let query = Query::of(&request, &["key", "partition"])?;
-    let topic = caller.topic(&name)?;
+    let topic = caller.topic_for_use(&name).await?;
     let to = destination(&caller, &topic, &query)?;
     let admission = caller.broker.admission();
     let (value, _lease) =
@@ -56,7 +56,7 @@ pub async fn batch(
     body: Payload,
 ) -> Reply {
     let query = Query::of(&request, &["partition"])?;
-    let topic = caller.topic(&name)?;
+    let topic = caller.topic_for_use(&name).await?;
     let to = destination(&caller, &topic, &query)?;
     let limit_bytes = caller.broker.settings().max_produce_request_bytes;
     let admission = caller.broker.admission();

@@ -76,6 +76,7 @@ pub async fn load<T: Send + 'static>(
         max_bytes: MOST_FETCH_BYTES,
         term: None,
         last_fetched_term: None,
+        rack: None,
     }));
     let ready_bytes = tokio::select! {
         bytes = broker.await_records(who, &wanted, 1, wait, Reach::Anywhere) => bytes,

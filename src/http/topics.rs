@@ -23,14 +23,8 @@ const OFFSETS_TIMEOUT: Duration = Duration::from_secs(5);
 pub async fn create(caller: Caller, request: HttpRequest, payload: Payload) -> Reply {
     Query::of(&request, &[])?;
     let asked: CreateTopic = transfer::read_document(&caller.broker, &request, payload).await?;
-    let config = asked
-        .config
-        .into_iter()
-        .flatten()
-        .map(|(name, value)| match value {
-            Value::String(text) => (name, text),
-            other => (name, other.to_string()),
-        });
+    let config = asked.config.into_iter().flatten();
+    let config = config.map(|(name, value)| (name, text_of(value)));
     let new = NewTopic {
         name: asked.name,
         partitions: asked.partitions,
@@ -44,6 +38,14 @@ pub async fn create(caller: Caller, request: HttpRequest, payload: Payload) -> R
         StatusCode::CREATED,
         &summary(&caller, &topic),
     ))
+}
+
+/// A setting may be given as a JSON number or boolean too.
+pub fn text_of(value: Value) -> String {
+    match value {
+        Value::String(text) => text,
+        other => other.to_string(),
+    }
 }
 
 pub async fn list(caller: Caller, request: HttpRequest) -> Reply {
@@ -118,7 +120,7 @@ async fn fill_offsets(
     }
 }
 
-fn summary(caller: &Caller, topic: &Topic) -> TopicInfo {
+pub fn summary(caller: &Caller, topic: &Topic) -> TopicInfo {
     info(caller, topic, topic.partition_count())
 }
 
@@ -134,5 +136,6 @@ fn info<Partitions>(
         config: topic.config.clone(),
         max_batch_bytes: caller.max_batch_bytes(topic),
         partitions,
+        warning: topic.warning(),
     }
 }

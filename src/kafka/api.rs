@@ -33,7 +33,7 @@ pub enum Start {
     Solitary(fn(Call) -> Work),
 }
 
-pub static APIS: [Api; 24] = [
+pub static APIS: [Api; 33] = [
     Api::new::<ProduceRequest>("Produce", Start::Produce),
     Api::solitary::<FetchRequest>("Fetch"),
     Api::solitary::<ListOffsetsRequest>("ListOffsets"),
@@ -55,6 +55,15 @@ pub static APIS: [Api; 24] = [
     Api::solitary::<CreateTopicsRequest>("CreateTopics"),
     Api::solitary::<DeleteTopicsRequest>("DeleteTopics"),
     Api::solitary::<DeleteRecordsRequest>("DeleteRecords"),
+    Api::solitary::<DescribeConfigsRequest>("DescribeConfigs"),
+    Api::solitary::<AlterConfigsRequest>("AlterConfigs"),
+    Api::solitary::<IncrementalAlterConfigsRequest>("IncrementalAlterConfigs"),
+    Api::solitary::<ListConfigResourcesRequest>("ListConfigResources"),
+    Api::solitary::<CreatePartitionsRequest>("CreatePartitions"),
+    Api::solitary::<DescribeTopicPartitionsRequest>("DescribeTopicPartitions"),
+    Api::solitary::<DescribeLogDirsRequest>("DescribeLogDirs"),
+    Api::solitary::<ElectLeadersRequest>("ElectLeaders"),
+    Api::solitary::<ListPartitionReassignmentsRequest>("ListPartitionReassignments"),
     Api::solitary::<InitProducerIdRequest>("InitProducerId"),
     Api::solitary::<OffsetForLeaderEpochRequest>("OffsetForLeaderEpoch"),
     Api::solitary::<DescribeClusterRequest>("DescribeCluster"),

@@ -18,6 +18,7 @@ use super::decode::decode;
 use super::encode::encode;
 use super::inbox::Frame;
 use super::outbox::Reply;
+use super::sessions::Sessions;
 use super::{Closed, codes};
 use crate::auth::Principal;
 use crate::broker::{Broker, Error, Lease, Topic, TopicRef};
@@ -30,6 +31,7 @@ const FREE_WORKSPACE_BYTES: usize = 2 << 10;
 /// What all connections share.
 pub struct Shared {
     pub broker: Broker,
+    sessions: Sessions,
     closing: watch::Receiver<bool>,
     meters: FxHashMap<i16, Meters>,
 }
@@ -46,6 +48,7 @@ impl Shared {
             duration: histogram!("plait_kafka_request_duration_seconds", "api" => api.name),
         };
         Self {
+            sessions: Sessions::new(broker.settings()),
             broker,
             closing,
             meters: APIS.iter().map(|api| (api.key, meters(api))).collect(),
@@ -99,6 +102,10 @@ impl Call {
             id: self.client_id.as_deref().unwrap_or_default().to_owned(),
             host: self.host.to_string(),
         }
+    }
+
+    pub fn sessions(&self) -> &Sessions {
+        &self.shared.sessions
     }
 
     pub async fn decode<R: Request>(&mut self) -> Result<R, Closed> {

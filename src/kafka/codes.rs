@@ -15,9 +15,13 @@ const MESSAGE_BYTES: usize = 1000;
 /// API, so a passing failure has a different one in each family.
 pub fn of(error: &Error, api_key: i16) -> Code {
     let (not_done, perhaps_done) = match ApiKey::try_from(api_key) {
-        Ok(ApiKey::CreateTopics | ApiKey::DeleteTopics) => {
-            (Code::NotController, Code::RequestTimedOut)
-        }
+        Ok(
+            ApiKey::CreateTopics
+            | ApiKey::DeleteTopics
+            | ApiKey::CreatePartitions
+            | ApiKey::AlterConfigs
+            | ApiKey::IncrementalAlterConfigs,
+        ) => (Code::NotController, Code::RequestTimedOut),
         Ok(ApiKey::InitProducerId) => (
             Code::CoordinatorLoadInProgress,
             Code::CoordinatorLoadInProgress,

@@ -1,9 +1,8 @@
-//! Fetch, without sessions: every request names all its partitions.
+//! Fetch. One without a session is served through a session that is not kept.
 
 use std::time::Duration;
 
 use bytes::Bytes;
-use kafka_protocol::ResponseError;
 use kafka_protocol::messages::fetch_response::{
     FetchableTopicResponse, NodeEndpoint, PartitionData,
 };
@@ -15,12 +14,14 @@ use super::call::Call;
 use super::encode::placeholder;
 use super::metadata::endpoints;
 use super::outbox::Reply;
+use super::session::{Key, Outcome, Session, size};
 use super::{Closed, codes};
-use crate::broker::{Error, FetchPartition, Fetched, Lease, Reach};
-use crate::ids::{Offset, PartitionIndex};
+use crate::broker::{Error, FetchPartition, Fetched, Lease, Reach, Watch};
 
-const FIRST_WITH_TOPIC_IDS: i16 = 13;
 const FIRST_WITH_HINTS: i16 = 16;
+/// The epochs of a request that names all its partitions, and does or does not want a session.
+const OPENING: i32 = 0;
+const SESSIONLESS: i32 = -1;
 /// The socket is not watched during a poll, so this is how long a departed client is kept.
 const LONGEST_POLL: Duration = Duration::from_secs(30);
 /// A poll that is hurried still lasts this long, or its client would spin.
@@ -28,93 +29,74 @@ const SHORTEST_HURRIED_POLL: Duration = Duration::from_millis(100);
 /// Leased beyond the estimate, for what arrives between the wait and the read.
 const SPARE_BYTES: usize = 16 << 10;
 
-/// One topic of the request, and what its partitions need in the response.
-struct Asked {
-    answer: FetchableTopicResponse,
-    indexes: Vec<i32>,
-    unknown: Option<Error>,
-}
-
 impl Answer for FetchRequest {
     async fn answer(self, call: &Call) -> Result<Reply, Closed> {
-        // Session id 0 in each response tells a client that no session was made.
-        if !matches!(self.session_epoch, -1 | 0) {
-            let code = call.refuse(ResponseError::FetchSessionIdNotFound);
-            return call.reply(&FetchResponse::default().with_error_code(code));
-        }
+        let sessions = call.sessions();
+        let (is_full, wants_session) = (
+            matches!(self.session_epoch, OPENING | SESSIONLESS),
+            self.session_epoch != SESSIONLESS,
+        );
+        let (mut session, seat) = if is_full {
+            sessions.close(self.session_id);
+            (Session::new(call), None)
+        } else {
+            match sessions.resume(self.session_id, self.session_epoch, call.version) {
+                Ok((session, seat)) => (session, Some(seat)),
+                Err(error) => {
+                    let response = FetchResponse::default().with_error_code(call.refuse(error));
+                    return call.reply(&response);
+                }
+            }
+        };
         let (min_bytes, max_bytes) = (size(self.min_bytes), size(self.max_bytes));
-        let mut max_wait = Duration::from_millis(self.max_wait_ms.max(0) as u64).min(LONGEST_POLL);
-        let (asked, partitions) = resolve(call, self);
-        if partitions.is_empty() || asked.iter().any(|topic| topic.unknown.is_some()) {
-            max_wait = Duration::ZERO;
-        }
-        let ready_bytes = poll(call, &partitions, min_bytes, max_wait).await;
+        let max_wait = Duration::from_millis(self.max_wait_ms.max(0) as u64).min(LONGEST_POLL);
+        session.update(call, self);
+        let max_wait = match session.may_wait() {
+            true => max_wait,
+            false => Duration::ZERO,
+        };
+        poll(call, &mut session.watch, min_bytes, max_wait).await;
+
+        let ready_bytes = session.watch.ready_bytes();
+        let (mut keys, mut partitions) = session.take_active();
         let wanted_bytes = ready_bytes.saturating_add(ready_bytes / 4 + SPARE_BYTES);
-        let (results, lease) = read(call, &partitions, wanted_bytes.min(max_bytes)).await;
-        let (response, records) = respond(call, asked, results);
+        let admission = call.broker().admission();
+        let lease = admission.reply_up_to(wanted_bytes.min(max_bytes)).await;
+        // A client does not know that this node sends less than it asked for, so it cannot be
+        // relied on to give its last partitions a turn.
+        if is_full && lease.bytes() < ready_bytes.min(max_bytes) && !keys.is_empty() {
+            let first = rand::random_range(0..keys.len());
+            keys.rotate_left(first);
+            partitions.rotate_left(first);
+        }
+        let (results, lease) = read(call, &partitions, lease).await;
+        let news = session.settle(keys.into_iter().zip(results));
+        let (mut response, records) = respond(call, &session, news);
+        if wants_session && !session.is_empty() {
+            response.session_id = sessions.keep(session, seat);
+        }
         call.reply_with(&response, records, Some(lease))
     }
 }
 
-fn size(bytes: i32) -> usize {
-    usize::try_from(bytes).unwrap_or(0)
-}
-
-/// The partitions are those of the topics that exist, in order.
-fn resolve(call: &Call, request: FetchRequest) -> (Vec<Asked>, Vec<FetchPartition>) {
-    let mut partitions = Vec::new();
-    let mut asked = Vec::with_capacity(request.topics.len());
-    for sent in request.topics {
-        let name = (call.version < FIRST_WITH_TOPIC_IDS).then_some(sent.topic.as_str());
-        let topic = call.topic(name, sent.topic_id);
-        if let Ok(topic) = &topic {
-            partitions.extend(sent.partitions.iter().map(|sent| FetchPartition {
-                topic: topic.clone(),
-                partition: PartitionIndex(sent.partition),
-                offset: Offset(sent.fetch_offset),
-                max_bytes: size(sent.partition_max_bytes),
-                term: codes::term(sent.current_leader_epoch),
-                last_fetched_term: codes::term(sent.last_fetched_epoch),
-            }));
-        }
-        asked.push(Asked {
-            indexes: sent.partitions.iter().map(|sent| sent.partition).collect(),
-            answer: FetchableTopicResponse::default()
-                .with_topic(sent.topic)
-                .with_topic_id(sent.topic_id),
-            unknown: topic.err(),
-        });
-    }
-    (asked, partitions)
-}
-
-/// Returns about how many bytes there are to read.
-async fn poll(
-    call: &Call,
-    partitions: &[FetchPartition],
-    min_bytes: usize,
-    max_wait: Duration,
-) -> usize {
-    let broker = call.broker();
-    let wait = |most| broker.await_records(&call.who, partitions, min_bytes, most, Reach::Here);
+async fn poll(call: &Call, watch: &mut Watch, min_bytes: usize, max_wait: Duration) {
     let hurried = async {
         sleep(SHORTEST_HURRIED_POLL).await;
         call.hurried().await;
     };
     tokio::select! {
         biased;
-        ready_bytes = wait(max_wait) => ready_bytes,
-        () = hurried => wait(Duration::ZERO).await,
+        _ = watch.wait(min_bytes, max_wait) => {}
+        () = hurried => {}
     }
 }
 
 async fn read(
     call: &Call,
     partitions: &[FetchPartition],
-    wanted_bytes: usize,
+    mut lease: Lease,
 ) -> (Vec<Result<Fetched, Error>>, Lease) {
     let (broker, admission) = (call.broker(), call.broker().admission());
-    let mut lease = admission.reply_up_to(wanted_bytes).await;
     let max_bytes = lease.bytes();
     loop {
         let results = broker
@@ -136,48 +118,54 @@ async fn read(
 
 fn respond(
     call: &Call,
-    asked: Vec<Asked>,
-    results: Vec<Result<Fetched, Error>>,
+    session: &Session,
+    news: Vec<(Key, Outcome)>,
 ) -> (FetchResponse, Vec<Vec<Bytes>>) {
     let mut response = FetchResponse::default();
     let (mut records, mut hinted) = (Vec::new(), Vec::new());
-    let mut results = results.into_iter();
-    for mut topic in asked {
-        topic.answer.partitions.reserve_exact(topic.indexes.len());
-        for index in topic.indexes {
-            let mut answer = PartitionData::default()
-                .with_partition_index(index)
-                .with_high_watermark(-1)
-                .with_aborted_transactions(None)
-                .with_records(Some(Bytes::new()));
-            match topic.unknown.clone().map(Err).or_else(|| results.next()) {
-                Some(Ok(fetched)) => {
-                    answer.high_watermark = fetched.high_watermark.0;
-                    answer.last_stable_offset = fetched.high_watermark.0;
-                    answer.log_start_offset = fetched.start_offset.0;
-                    if let Some(diverged) = fetched.diverged {
-                        answer.diverging_epoch.epoch = codes::epoch(diverged.term);
-                        answer.diverging_epoch.end_offset = diverged.end_offset.0;
-                    }
-                    if !fetched.records.is_empty() {
-                        answer.records = Some(placeholder());
-                        records.push(fetched.records);
-                    }
+    let mut last_topic = None;
+    for (key, outcome) in news {
+        let mut answer = PartitionData::default()
+            .with_partition_index(key.partition)
+            .with_high_watermark(-1)
+            .with_aborted_transactions(None)
+            .with_records(Some(Bytes::new()));
+        match outcome {
+            Outcome::Read(Ok(fetched)) => {
+                answer.high_watermark = fetched.high_watermark.0;
+                answer.last_stable_offset = fetched.high_watermark.0;
+                answer.log_start_offset = fetched.start_offset.0;
+                if let Some(diverged) = fetched.diverged {
+                    answer.diverging_epoch.epoch = codes::epoch(diverged.term);
+                    answer.diverging_epoch.end_offset = diverged.end_offset.0;
                 }
-                Some(Err(error)) => {
-                    answer.error_code = call.fail(&error);
-                    let hint = codes::leader_hint(&error);
-                    if let Some(leader) = hint.filter(|_| call.version >= FIRST_WITH_HINTS) {
-                        answer.current_leader.leader_id = codes::broker_id(leader.node);
-                        answer.current_leader.leader_epoch = codes::epoch(leader.term);
-                        hinted.push(leader.node);
-                    }
+                if let Some(node) = fetched.nearer {
+                    answer.preferred_read_replica = codes::broker_id(node);
                 }
-                None => unreachable!("the broker gives a result for each partition"),
+                if !fetched.records.is_empty() {
+                    answer.records = Some(placeholder());
+                    records.push(fetched.records);
+                }
             }
-            topic.answer.partitions.push(answer);
+            Outcome::Read(Err(error)) => {
+                answer.error_code = call.fail(&error);
+                let hint = codes::leader_hint(&error);
+                if let Some(leader) = hint.filter(|_| call.version >= FIRST_WITH_HINTS) {
+                    answer.current_leader.leader_id = codes::broker_id(leader.node);
+                    answer.current_leader.leader_epoch = codes::epoch(leader.term);
+                    hinted.push(leader.node);
+                }
+            }
+            Outcome::NotFound(code) => answer.error_code = call.refuse(code),
         }
-        response.responses.push(topic.answer);
+        if last_topic.replace(key.topic) != Some(key.topic) {
+            let (name, id) = session.topic(key).clone();
+            let topic = FetchableTopicResponse::default().with_topic(name);
+            response.responses.push(topic.with_topic_id(id));
+        }
+        if let Some(topic) = response.responses.last_mut() {
+            topic.partitions.push(answer);
+        }
     }
     response.node_endpoints = endpoints!(NodeEndpoint, call, hinted);
     (response, records)

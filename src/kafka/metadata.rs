@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use futures_util::future::join_all;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
@@ -19,6 +20,7 @@ use uuid::Uuid;
 use super::api::Answer;
 use super::call::Call;
 use super::outbox::Reply;
+use super::topics::AT_ONCE;
 use super::{Closed, codes};
 use crate::broker::{ClusterView, PartitionView, Topic};
 use crate::cluster::Member;
@@ -80,6 +82,9 @@ pub(super) use endpoints;
 impl Answer for MetadataRequest {
     async fn answer(self, call: &Call) -> Result<Reply, Closed> {
         let broker = call.broker();
+        if self.allow_auto_topic_creation {
+            create_missing(call, self.topics.as_deref().unwrap_or_default()).await;
+        }
         // The first version has no null, and asks for all topics by naming none.
         let (topics, unknown) = match self.topics {
             Some(named) if call.version > 0 || !named.is_empty() => resolve(call, named),
@@ -111,6 +116,19 @@ impl Answer for MetadataRequest {
     }
 }
 
+/// The broker logs a creation that fails. The client is told that the topic is unknown, and asks
+/// again, as it does for those past the limit.
+async fn create_missing(call: &Call, named: &[MetadataRequestTopic]) {
+    let by_name = named.iter().filter(|sent| sent.topic_id.is_nil());
+    let names = by_name.filter_map(|sent| sent.name.as_ref());
+    let missing = names.filter(|name| {
+        Topic::check_name(name).is_ok() && call.topic(Some(name), Uuid::nil()).is_err()
+    });
+    let create = |name| call.broker().topic_for_use(&call.who, name);
+    let creations = Vec::from_iter(missing.take(AT_ONCE).map(|name| create(name.as_str())));
+    join_all(creations).await;
+}
+
 /// Each topic comes once, however often it is named.
 fn resolve(
     call: &Call,
@@ -124,6 +142,8 @@ fn resolve(
         match call.topic(name.as_ref().map(|name| name.as_str()), sent.topic_id) {
             Ok(topic) if seen.insert(topic.id) => topics.push(topic),
             Err(error) if seen_unknown.insert((name.clone(), sent.topic_id)) => {
+                let misnamed = name.as_ref().and_then(|it| Topic::check_name(it).err());
+                let error = misnamed.map_or(error, Into::into);
                 let needs_name = call.version < FIRST_WITH_NULL_NAMES;
                 unknown.push(
                     MetadataResponseTopic::default()

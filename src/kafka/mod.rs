@@ -5,10 +5,12 @@
 //! the table in `api`, and puts the replies in its `outbox`. To serve another API, implement
 //! `Answer` for its request and add it to that table.
 
+mod alter;
 mod api;
 mod call;
 mod codes;
 mod commits;
+mod configs;
 mod connection;
 mod coordinator;
 mod decode;
@@ -22,7 +24,10 @@ mod membership;
 mod metadata;
 mod offsets;
 mod outbox;
+mod partitions;
 mod produce;
+mod session;
+mod sessions;
 mod topics;
 
 pub use listener::serve;

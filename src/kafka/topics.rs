@@ -16,14 +16,13 @@ use uuid::Uuid;
 use super::api::Answer;
 use super::call::{Call, topic_ref};
 use super::outbox::Reply;
-use super::{Closed, codes};
+use super::{Closed, codes, configs};
 use crate::broker::{Error, NewTopic};
 use crate::ids::NodeId;
 
 /// How many of a request's topics are before the controller at once.
-const AT_ONCE: usize = 32;
+pub const AT_ONCE: usize = 32;
 const UNSET: i32 = -1;
-const DYNAMIC_TOPIC_CONFIG: i8 = 1;
 
 impl Answer for CreateTopicsRequest {
     async fn answer(mut self, call: &Call) -> Result<Reply, Closed> {
@@ -108,11 +107,12 @@ async fn create(
                 .with_error_message(codes::message(&error));
         }
     };
-    let configs = topic.config.iter().map(|(name, value)| {
+    let configs = configs::of_topic(&topic, &call.broker().defaults(&call.who));
+    let configs = configs.into_iter().map(|setting| {
         CreatableTopicConfigs::default()
-            .with_name(name.clone().into())
-            .with_value(Some(value.clone().into()))
-            .with_config_source(DYNAMIC_TOPIC_CONFIG)
+            .with_name(setting.name)
+            .with_value(setting.value)
+            .with_config_source(setting.config_source)
     });
     answer
         .with_error_message(None)

@@ -74,6 +74,11 @@ pub enum Input<M: Machine, T> {
     Damaged(LogIndex),
     /// Answered with `Ok(None)` after its write, or refused if the pass must start over.
     Rewrite(Rewrite, T),
+    /// Consumers read from followers. For the rest of this term, a leader sends each commit at
+    /// once, and a follower caches what it applies.
+    FollowersAreRead,
+    /// A leader is to pass leadership to this voter, if it is in sync.
+    HandOver(ReplicaId),
     /// The node is stopping: hand leadership over, and never take it again.
     Leave,
     /// [`Core::deadline`] has passed.
@@ -128,6 +133,8 @@ pub struct Status<V> {
     pub serving: bool,
     /// It was told to leave, and its group no longer needs it, or cannot be helped by waiting.
     pub has_left: bool,
+    /// See [`Input::FollowersAreRead`].
+    pub followers_are_read: bool,
     pub applied: LogIndex,
     /// As of `applied`. Its end is the high watermark.
     pub span: Span,
@@ -148,6 +155,7 @@ pub struct Core<M: Machine, T> {
     pub(super) sessions: Arc<Sessions>,
     pub(super) desired: Desired,
     pub(super) leaving: bool,
+    followers_read_in: Option<Term>,
     pub(super) election: Election,
     /// Present exactly while this replica leads, once an input has been flushed.
     pub(super) leading: Option<Box<Leading>>,
@@ -198,7 +206,6 @@ impl<M: Machine, T> Core<M, T> {
             check_quorum: true,
             max_size_per_msg: tuning.append_bytes as u64,
             max_inflight_msgs: WINDOW_MESSAGES,
-            skip_bcast_commit: !M::FOLLOWERS_ACT,
             ..Default::default()
         };
         let raw = RawNode::new(&config, log, &SILENT).map_err(|error| error.to_string())?;
@@ -219,6 +226,7 @@ impl<M: Machine, T> Core<M, T> {
             sessions: Arc::default(),
             desired: Desired::default(),
             leaving: false,
+            followers_read_in: None,
             election: Election::new(seed),
             leading: None,
             requests: Requests::default(),
@@ -289,9 +297,14 @@ impl<M: Machine, T> Core<M, T> {
             Input::Unblocked(to) => self.unblocked(to),
             Input::Damaged(index) => self.damaged(index),
             Input::Rewrite(rewrite, ticket) => self.rewrite(rewrite, ticket),
+            Input::FollowersAreRead => self.followers_read_in = Some(self.term()),
+            Input::HandOver(heir) => self.name_heir(heir),
             Input::Leave => self.leaving = true,
             Input::Tick => {}
         }
+        // Otherwise the commit index travels with the next entry, or the next beat.
+        let is_lazy = !M::FOLLOWERS_ACT && !self.followers_are_read();
+        self.raw.skip_bcast_commit(is_lazy);
         self.note_role();
     }
 
@@ -339,6 +352,7 @@ impl<M: Machine, T> Core<M, T> {
             leader: self.leader(),
             serving: self.is_serving(),
             has_left: self.leaving && !self.has_possible_heir() && !self.awaits_heir(),
+            followers_are_read: self.followers_are_read(),
             applied: log.applied,
             span: log.applied_span,
             terms: log.terms.clone(),
@@ -450,6 +464,10 @@ impl<M: Machine, T> Core<M, T> {
 
     pub(super) fn leader(&self) -> Option<ReplicaId> {
         Some(ReplicaId(self.raw.raft.leader_id)).filter(|leader| leader.0 != raft::INVALID_ID)
+    }
+
+    pub(super) fn followers_are_read(&self) -> bool {
+        self.followers_read_in == Some(self.term())
     }
 
     pub(super) fn is_serving(&self) -> bool {

@@ -12,11 +12,24 @@ use super::core::{Core, Input, Status};
 use super::floor::Rewrite;
 use super::machine::Machine;
 use super::requests::{Ask, Refusal};
-use crate::ids::ReplicaId;
+use crate::ids::{GroupId, ReplicaId};
 use crate::storage::Tail;
 
+/// Hears that a replica has changed. It is called by the replica's actor, so it must be quick.
+pub trait Watcher: Send + Sync + 'static {
+    fn changed(&self, group: GroupId);
+}
+
+impl Watcher for Notify {
+    fn changed(&self, _: GroupId) {
+        self.notify_one();
+    }
+}
+
+type Watchers = Vec<Weak<dyn Watcher>>;
+
 /// A replica's latest status. Readers never wait for its actor, or wake it.
-pub(super) struct Published<V>(Mutex<(Status<V>, Vec<Weak<Notify>>)>);
+pub(super) struct Published<V>(Mutex<(Status<V>, Watchers)>, GroupId);
 
 impl<V> Published<V> {
     pub fn set(&self, status: Status<V>) {
@@ -28,7 +41,7 @@ impl<V> Published<V> {
             let watchers = std::mem::take(&mut held.1);
             drop(held);
             for watcher in watchers.iter().filter_map(Weak::upgrade) {
-                watcher.notify_one();
+                watcher.changed(self.1);
             }
         }
     }
@@ -44,7 +57,8 @@ pub struct Replica<M: Machine> {
 impl<M: Machine> Replica<M> {
     pub fn start(core: Core<M, Ticket<M>>, site: Arc<Site>, arbiter: &ArbiterHandle) -> Self {
         let (id, tail) = (core.id(), core.tail().clone());
-        let published = Arc::new(Published(Mutex::new((core.status(), Vec::new()))));
+        let status = Mutex::new((core.status(), Vec::new()));
+        let published = Arc::new(Published(status, core.group()));
         let shared = published.clone();
         let core = Box::new(core);
         site.replica_count.fetch_add(1, Ordering::Relaxed);
@@ -112,13 +126,14 @@ impl<M: Machine> Replica<M> {
 
     /// Returns the status, and notifies `watcher` once when it next applies an entry or changes
     /// its leader.
-    pub fn watch(&self, watcher: &Arc<Notify>) -> Status<M::View> {
+    pub fn watch(&self, watcher: &Arc<impl Watcher>) -> Status<M::View> {
         let (status, watchers) = &mut *self.published.0.lock();
-        let weak = Arc::downgrade(watcher);
+        let weak = Arc::downgrade(watcher) as Weak<dyn Watcher>;
         if watchers.last().is_none_or(|last| !last.ptr_eq(&weak)) {
             if watchers.len() == watchers.capacity() {
                 // Sweeping only when full keeps an idle partition's list short at little cost.
                 watchers.retain(|known| known.strong_count() > 0 && !known.ptr_eq(&weak));
+                watchers.reserve(watchers.len());
             }
             watchers.push(weak);
         }

@@ -33,6 +33,8 @@ pub(super) struct Leading {
     /// The log's end when that beat was set.
     beat_set_at_index: u64,
     hand_over_ends_at: Option<Moment>,
+    /// Whom an operator has asked to lead, until that has been tried.
+    named_heir: Option<ReplicaId>,
     claim: Option<Claim>,
     pub wake_at: Option<Moment>,
     /// Followers that lack records for which their disks have no room.
@@ -89,6 +91,7 @@ impl<M: Machine, T> Core<M, T> {
                 beat_at: None,
                 beat_set_at_index: 0,
                 hand_over_ends_at: None,
+                named_heir: None,
                 claim: None,
                 wake_at: None,
                 starved: Vec::new(),
@@ -156,6 +159,11 @@ impl<M: Machine, T> Core<M, T> {
             let votes = self.log().members.voters.contains(&follower.id);
             votes && !follower.absent && self.trusts(follower.id)
         })
+    }
+
+    fn is_fit_to_lead(&self, id: ReplicaId) -> bool {
+        let mut voters = self.present_voters();
+        voters.any(|voter| voter.id == id && voter.in_sync_since.is_some()) && !self.is_full(id)
     }
 
     /// Whether some voter could win an election and then do without this replica.
@@ -237,7 +245,14 @@ impl<M: Machine, T> Core<M, T> {
         leading.beat_at
     }
 
-    /// Passes leadership on when leaving, or to the preferred replica. Returns when to look again.
+    pub(super) fn name_heir(&mut self, heir: ReplicaId) {
+        if let Some(leading) = &mut self.leading {
+            leading.named_heir = Some(heir);
+        }
+    }
+
+    /// Passes leadership on when asked, when leaving, or to the preferred replica. Returns when to
+    /// look again.
     fn hand_over(&mut self) -> Option<Moment> {
         let now = self.now;
         if let Some(ends_at) = self.leading.as_ref()?.hand_over_ends_at {
@@ -251,12 +266,16 @@ impl<M: Machine, T> Core<M, T> {
             }
         }
 
+        let named = self.leading.as_mut()?.named_heir.take();
         let candidates = self.present_voters().filter_map(|follower| {
             let since = follower.in_sync_since?;
             let has_room = self.leaving || !self.is_full(follower.id);
             has_room.then_some((follower.id, since))
         });
-        let heir = if (self.leaving && self.has_possible_heir()) || self.alone_lacks_room() {
+        let heir = if let Some(named) = named.filter(|&id| self.is_fit_to_lead(id)) {
+            drop(candidates);
+            named
+        } else if (self.leaving && self.has_possible_heir()) || self.alone_lacks_room() {
             // One that has just let a hand-over lapse goes last.
             let fresh = |since| now - since <= HAND_OVER_LIMIT;
             let best = candidates.min_by_key(|&(id, since)| (fresh(since), self.precedence(id)));

@@ -29,7 +29,7 @@ pub use self::core::{Core, Effect, Input, Purpose, Status, Tuning};
 pub use actor::{Site, Ticket};
 pub use checkpoint::{founding_write, joining_write};
 pub use floor::{Cleaned, Rewrite, Rows};
-pub use handle::Replica;
+pub use handle::{Replica, Watcher};
 pub use leaders::{Claim, LeaderBoard, Leaders, Reign};
 pub use machine::{Draft, Machine, Released, to_cbor};
 pub use membership::Desired;

@@ -132,7 +132,7 @@ impl<M: Machine, T> Core<M, T> {
             }
             self.settle_writes(entry.index, entry.term);
             let end_offset = entry.span.end_offset;
-            if self.leading.is_some() {
+            if self.leading.is_some() || self.followers_are_read() {
                 self.log().tail.push(entry, base_offset);
             }
             base_offset = end_offset;

@@ -109,6 +109,7 @@ impl<M: Machine> Replica for CoreOf<M> {
             leader: status.leader,
             serving: status.serving,
             has_left: status.has_left,
+            followers_are_read: status.followers_are_read,
             applied: status.applied,
             span: status.span,
             terms: status.terms,

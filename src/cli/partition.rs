@@ -1,0 +1,62 @@
+//! `plait partition`.
+
+use super::topic::{name, show};
+use crate::client::{Client, LeaderTransfer, TransferLeader};
+use crate::ids::NodeId;
+
+#[derive(clap::Subcommand)]
+pub enum Partition {
+    /// Have another replica lead a partition, and stay its preferred leader
+    ///
+    /// Exits 0 only once that node has been seen to lead.
+    #[command(after_help = "\
+Examples:
+  plait partition transfer-leader events 0 --to 2
+  plait partition transfer-leader events 0")]
+    TransferLeader {
+        #[arg(value_parser = name)]
+        topic: String,
+        partition: u32,
+        /// [default: the preferred leader, which is the first replica]
+        #[arg(long, value_name = "NODE")]
+        to: Option<u32>,
+    },
+}
+
+impl Partition {
+    pub async fn run(self, client: &Client, json: bool) -> anyhow::Result<()> {
+        let Self::TransferLeader {
+            topic,
+            partition,
+            to,
+        } = self;
+        let path = [
+            "v1",
+            "topics",
+            &topic,
+            "partitions",
+            &partition.to_string(),
+            "leader",
+        ];
+        let body = serde_json::to_vec(&TransferLeader {
+            node: to.map(NodeId),
+        })?;
+        show(&client.post(&path, body.into()).await?, json, transferred)
+    }
+}
+
+fn transferred(report: &LeaderTransfer) -> String {
+    let LeaderTransfer {
+        topic,
+        partition,
+        previous_leader,
+        leader,
+        term,
+    } = report;
+    match leader == previous_leader {
+        true => format!("Node {leader} already leads {topic}/{partition}."),
+        false => format!(
+            "Node {leader} took over {topic}/{partition} from node {previous_leader}, in term {term}."
+        ),
+    }
+}

@@ -1,0 +1,190 @@
+//! AlterConfigs, IncrementalAlterConfigs and CreatePartitions.
+
+use std::collections::{HashMap, HashSet};
+use std::hash::Hash;
+
+use futures_util::stream::{self, StreamExt};
+use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
+use kafka_protocol::messages::create_partitions_response::CreatePartitionsTopicResult;
+use kafka_protocol::messages::{
+    AlterConfigsRequest, AlterConfigsResponse, BrokerId, CreatePartitionsRequest,
+    CreatePartitionsResponse, IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse,
+    alter_configs_response, incremental_alter_configs_response,
+};
+use kafka_protocol::protocol::StrBytes;
+
+use super::api::Answer;
+use super::call::Call;
+use super::configs::{BROKER, TOPIC, without_settings};
+use super::outbox::Reply;
+use super::topics::AT_ONCE;
+use super::{Closed, codes};
+use crate::broker::Error;
+use crate::cluster::Growth;
+use crate::cluster::settings::{Alteration, Edit};
+use crate::ids::NodeId;
+
+const SET: i8 = 0;
+const DELETE: i8 = 1;
+const APPEND: i8 = 2;
+const SUBTRACT: i8 = 3;
+
+/// A resource as both APIs send it. Each edit is a name, an operation and a value.
+struct Resource {
+    kind: i8,
+    name: StrBytes,
+    edits: Vec<(StrBytes, i8, Option<StrBytes>)>,
+}
+
+/// The two APIs have types of their own, with the same fields.
+macro_rules! alters {
+    ($request:ty, $response:ty, $module:ident, $replaces_all:expr, $operation:expr) => {
+        impl Answer for $request {
+            async fn answer(self, call: &Call) -> Result<Reply, Closed> {
+                let resources = self.resources.into_iter().map(|sent| Resource {
+                    kind: sent.resource_type,
+                    name: sent.resource_name,
+                    edits: Vec::from_iter(sent.configs.iter().map(|config| {
+                        (
+                            config.name.clone(),
+                            $operation(config),
+                            config.value.clone(),
+                        )
+                    })),
+                });
+                let manner = Alteration {
+                    edits: Vec::new(),
+                    replaces_all: $replaces_all,
+                    validate_only: self.validate_only,
+                };
+                let outcomes = alter_all(call, resources.collect(), &manner).await;
+                let responses = outcomes.into_iter().map(|(resource, outcome)| {
+                    let (code, message) = verdict(call, outcome);
+                    $module::AlterConfigsResourceResponse::default()
+                        .with_resource_type(resource.kind)
+                        .with_resource_name(resource.name)
+                        .with_error_code(code)
+                        .with_error_message(message)
+                });
+                call.reply(&<$response>::default().with_responses(responses.collect()))
+            }
+        }
+    };
+}
+
+alters!(
+    AlterConfigsRequest,
+    AlterConfigsResponse,
+    alter_configs_response,
+    true,
+    |_| SET
+);
+alters!(
+    IncrementalAlterConfigsRequest,
+    IncrementalAlterConfigsResponse,
+    incremental_alter_configs_response,
+    false,
+    |config: &IncrementalEdit| config.config_operation
+);
+type IncrementalEdit = kafka_protocol::messages::incremental_alter_configs_request::AlterableConfig;
+
+fn verdict(call: &Call, outcome: Result<(), Error>) -> (i16, Option<StrBytes>) {
+    match outcome {
+        Ok(()) => (0, None),
+        Err(error) => (call.fail(&error), codes::message(&error)),
+    }
+}
+
+fn repeated<K: Hash + Eq>(keys: impl Iterator<Item = K>) -> HashSet<K> {
+    let mut counts = HashMap::<K, usize>::new();
+    keys.for_each(|key| *counts.entry(key).or_default() += 1);
+    let repeated = counts.into_iter().filter(|(_, count)| *count > 1);
+    repeated.map(|(key, _)| key).collect()
+}
+
+fn named_twice(what: &str) -> Error {
+    Error::InvalidRequest(format!("the request names the {what} twice"))
+}
+
+async fn alter_all(
+    call: &Call,
+    resources: Vec<Resource>,
+    manner: &Alteration,
+) -> Vec<(Resource, Result<(), Error>)> {
+    let repeated = &repeated(resources.iter().map(|it| (it.kind, it.name.clone())));
+    let outcomes = stream::iter(resources).map(|resource| async move {
+        let outcome = match repeated.contains(&(resource.kind, resource.name.clone())) {
+            true => Err(named_twice("resource")),
+            false => alter(call, &resource, manner.clone()).await,
+        };
+        (resource, outcome)
+    });
+    outcomes.buffered(AT_ONCE).collect().await
+}
+
+async fn alter(call: &Call, resource: &Resource, mut alteration: Alteration) -> Result<(), Error> {
+    if !repeated(resource.edits.iter().map(|(name, ..)| name)).is_empty() {
+        return Err(named_twice("same setting"));
+    }
+    for (name, operation, value) in &resource.edits {
+        let invalid = |why| Err(Error::InvalidRequest(format!("setting {name:?} has {why}")));
+        let edit = match (*operation, value.as_ref().map(StrBytes::to_string)) {
+            (DELETE, _) => Edit::Unset,
+            (_, None) => return invalid("no value"),
+            (SET, Some(value)) => Edit::Set(value),
+            (APPEND, Some(value)) => Edit::Append(value),
+            (SUBTRACT, Some(value)) => Edit::Subtract(value),
+            _ => return invalid("an unknown operation"),
+        };
+        alteration.edits.push((name.to_string(), edit));
+    }
+    let (broker, who, name) = (call.broker(), &call.who, resource.name.as_str());
+    match resource.kind {
+        TOPIC => broker.alter_topic(who, name, alteration).await.map(drop),
+        BROKER if name.is_empty() => match broker.alter_defaults(who, alteration).await {
+            // Kafka's code for a broker's setting that it refuses.
+            Err(Error::InvalidConfig(why)) => Err(Error::InvalidRequest(why)),
+            outcome => outcome,
+        },
+        BROKER => Err(Error::InvalidRequest(
+            "a node's settings are read when it starts. Alter the default broker to set the \
+             defaults of topics"
+                .into(),
+        )),
+        other => Err(without_settings(other)),
+    }
+}
+
+impl Answer for CreatePartitionsRequest {
+    async fn answer(mut self, call: &Call) -> Result<Reply, Closed> {
+        let repeated = &repeated(self.topics.iter().map(|topic| topic.name.clone()));
+        let mut seen = HashSet::new();
+        self.topics.retain(|topic| seen.insert(topic.name.clone()));
+        let results = stream::iter(self.topics).map(|sent| async move {
+            let outcome = match repeated.contains(&sent.name) {
+                true => Err(named_twice("topic")),
+                false => grow(call, &sent, self.validate_only).await,
+            };
+            let (code, message) = verdict(call, outcome);
+            CreatePartitionsTopicResult::default()
+                .with_name(sent.name)
+                .with_error_code(code)
+                .with_error_message(message)
+        });
+        let results = results.buffered(AT_ONCE).collect().await;
+        call.reply(&CreatePartitionsResponse::default().with_results(results))
+    }
+}
+
+async fn grow(call: &Call, sent: &CreatePartitionsTopic, validate_only: bool) -> Result<(), Error> {
+    // A negative id becomes one that no node can have.
+    let nodes = |ids: &[BrokerId]| Vec::from_iter(ids.iter().map(|id| NodeId(id.0 as u32)));
+    let assignment = sent.assignments.as_ref();
+    let growth = Growth {
+        total: sent.count,
+        assignment: assignment.map(|all| all.iter().map(|it| nodes(&it.broker_ids)).collect()),
+        validate_only,
+    };
+    let grown = call.broker().add_partitions(&call.who, &sent.name, growth);
+    grown.await.map(drop)
+}
