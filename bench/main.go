@@ -100,7 +100,7 @@ func runSuites(ctx context.Context, o options, cache peers.Cache) error {
 		return err
 	}
 	defer os.RemoveAll(dataDir)
-	places := system.Places{PlaitBinary: o.plaitBinary, Peers: cache, DataDir: dataDir, LogDir: logDir}
+	places := system.Places{PlaitBinary: o.plaitBinary, Peers: cache, DataDir: dataDir, LogDir: logDir, Patience: o.patience}
 
 	var failures int
 	for _, s := range o.chosenSuites() {

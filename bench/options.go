@@ -12,9 +12,13 @@ import (
 	"time"
 
 	"plait/bench/internal/load"
+	"plait/bench/internal/suite/backlog"
 	"plait/bench/internal/suite/clients"
 	"plait/bench/internal/suite/failover"
+	"plait/bench/internal/suite/groups"
+	"plait/bench/internal/suite/httpapi"
 	"plait/bench/internal/suite/idle"
+	"plait/bench/internal/suite/plateau"
 	"plait/bench/internal/suite/steady"
 	"plait/bench/internal/suite/throughput"
 	"plait/bench/internal/system"
@@ -30,12 +34,17 @@ type options struct {
 	resultsDir      string
 	cacheDir        string
 	printClassPath  bool
+	patience        time.Duration
 
 	throughput throughput.Options
 	failover   failover.Options
 	clients    clients.Options
 	idle       idle.Options
 	steady     steady.Options
+	groups     groups.Options
+	backlog    backlog.Options
+	plateau    plateau.Options
+	http       httpapi.Options
 }
 
 // flagSet adds the kinds of flag that the standard one lacks, and the checks that go with them.
@@ -84,6 +93,7 @@ func parseOptions(args []string) (options, error) {
 	o.defineGeneral(f)
 	finishLoad := o.defineLoad(f)
 	finishFaults := o.defineFaults(f)
+	o.defineApplications(f)
 
 	if err := f.Parse(args); err != nil {
 		if errors.Is(err, flag.ErrHelp) {
@@ -115,12 +125,13 @@ func (o *options) defineGeneral(f *flagSet) {
 	}
 	// The script names the checkout, so that paths in flags stay relative to the caller's folder.
 	checkout := os.Getenv("BENCH_CHECKOUT")
-	f.choice(&o.suites, "suites", names, []string{"throughput", "failover", "clients"}, "what to measure")
+	f.choice(&o.suites, "suites", names, []string{"throughput", "failover", "clients", "groups", "backlog", "plateau", "http"}, "what to measure")
 	f.choice(&o.systems, "systems", system.Names, nil, "whom to measure, in place of each suite's usual systems")
 	f.StringVar(&o.plaitBinary, "plait", filepath.Join(checkout, "target/release/plait"), "the `path` of Plait's binary")
 	f.StringVar(&o.dataDir, "dir", o.cacheDir, "a `folder` on the disk to measure")
 	f.StringVar(&o.resultsDir, "out", filepath.Join(checkout, "bench/results"), "the `folder` for results")
 	f.BoolVar(&o.printClassPath, "kafka-classpath", false, "print the class path of Kafka and its tools, and exit")
+	f.span(&o.patience, "patience", 20*time.Second, "how long a cluster may take to become healthy")
 	f.require(func() bool { return len(o.chosenSuites()) > 0 }, "none of those suites can run those systems")
 
 	f.count(&o.idle.Partitions, "idle-partitions", 30_000, "idle: how many partitions")
@@ -131,11 +142,11 @@ func (o *options) defineLoad(f *flagSet) (finish func()) {
 	var shape load.Shape
 	var recordBytes int64
 	t := &o.throughput
-	f.count(&shape.Partitions, "partitions", 16, "throughput, steady: how many partitions")
-	f.size(&recordBytes, "record", 1<<10, "throughput, steady: the `size` of a record")
+	f.count(&shape.Partitions, "partitions", 16, "how many partitions the load is spread over")
+	f.size(&recordBytes, "record", 1<<10, "the `size` of a record")
 	f.require(func() bool { return recordBytes >= minRecordBytes && recordBytes <= maxRecordBytes },
 		fmt.Sprintf("-record must be from %dB to %dKiB", minRecordBytes, maxRecordBytes>>10))
-	f.size(&shape.InFlightBytes, "in-flight", 32<<20, "throughput, steady: the `size` of all unacknowledged records")
+	f.size(&shape.InFlightBytes, "in-flight", 32<<20, "the `size` of all of franz-go's unacknowledged records")
 	f.size(&t.MaxBytes, "bytes", 2<<30, "throughput: the `size` at which a run stops; steady: at which it changes topic")
 	f.span(&t.MaxTime, "time", 15*time.Second, "throughput: when a run at full speed stops")
 	t.Rates = []int64{10_000}
@@ -149,6 +160,7 @@ func (o *options) defineLoad(f *flagSet) (finish func()) {
 	return func() {
 		shape.RecordBytes = int(recordBytes)
 		t.Shape, o.steady.Shape, o.steady.TopicBytes = shape, shape, t.MaxBytes
+		o.backlog.Shape, o.plateau.Shape, o.http.Shape = shape, shape, shape
 	}
 }
 
@@ -174,4 +186,33 @@ func (o *options) defineFaults(f *flagSet) (finish func()) {
 			return !slices.Contains(c.Faults, fault.Name)
 		})
 	}
+}
+
+func (o *options) defineApplications(f *flagSet) {
+	g, b, p, h := &o.groups, &o.backlog, &o.plateau, &o.http
+	f.count(&g.Groups, "groups", 1000, "groups: how many groups commit")
+	f.span(&g.Interval, "commit-interval", 100*time.Millisecond, "groups: how often each commits")
+	f.span(&g.Time, "groups-time", 10*time.Second, "groups: how long the commits are measured")
+	f.DurationVar(&g.WarmJVM, "groups-warm", 20*time.Second, "groups: how long Kafka is warmed up; Plait gets a tenth")
+	f.count(&g.Newcomers, "newcomers", 3, "groups: how many lone consumers are timed")
+
+	f.size(&b.Bytes, "backlog", 1<<30, "backlog: its `size`")
+	f.size(&b.FillerBytes, "filler", 384<<20, "backlog: the `size` written after it, to push it out of Plait's cache")
+	f.count(&b.Rate, "backlog-rate", 10_000, "backlog: the producer's records a second")
+	f.count(&b.Reads, "backlog-reads", 3, "backlog: how many times it is read")
+	f.span(&b.QuietTime, "quiet-time", 2*time.Second, "backlog: how long the producer is timed before each read")
+	f.DurationVar(&b.WarmJVM, "backlog-warm", 10*time.Second, "backlog: how long Kafka is warmed up; Plait gets a tenth")
+
+	f.choice(&p.Workloads, "workloads", plateau.Workloads, plateau.Workloads, "plateau: which to run")
+	f.IntVar(&p.Steps, "steps", 15, "plateau: how many steps a workload is cut into, each ending in a restart")
+	f.require(func() bool { return p.Steps >= 6 && p.Steps%3 == 0 }, "-steps must be a multiple of 3, and at least 6")
+	f.size(&p.WrittenBytes, "written", 4<<30, "plateau: the `size` written under retention")
+	f.size(&p.RetainedBytes, "retained", 256<<20, "plateau: the `size` that retention keeps")
+	f.count(&p.Commits, "commits", 10_000_000, "plateau: how many offsets are committed")
+	f.count(&p.Producers, "producers", 1_000_000, "plateau: how many producers come and go")
+
+	f.size(&h.Bytes, "http-bytes", 1<<30, "http: the `size` that each way in writes and reads")
+	f.BoolVar(&h.ToLeaders, "to-leaders", false, "http: send each batch and read to its partition's leader, where a third go otherwise")
+	f.count(&h.Connections, "connections", 256, "http: how many connections send single records")
+	f.span(&h.SinglesTime, "singles-time", 5*time.Second, "http: how long single records are measured")
 }

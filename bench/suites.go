@@ -5,9 +5,13 @@ import (
 	"slices"
 
 	"plait/bench/internal/report"
+	"plait/bench/internal/suite/backlog"
 	"plait/bench/internal/suite/clients"
 	"plait/bench/internal/suite/failover"
+	"plait/bench/internal/suite/groups"
+	"plait/bench/internal/suite/httpapi"
 	"plait/bench/internal/suite/idle"
+	"plait/bench/internal/suite/plateau"
 	"plait/bench/internal/suite/steady"
 	"plait/bench/internal/suite/throughput"
 	"plait/bench/internal/system"
@@ -35,6 +39,22 @@ var suites = []suite{
 	{"clients", []string{system.Plait, system.Kafka}, kafkaProtocol,
 		func(ctx context.Context, systems []system.System, places system.Places, o options) report.Page {
 			return clients.Run(ctx, systems, places.DataDir, places.Peers, o.clients)
+		}},
+	{"groups", []string{system.Plait, system.Kafka}, []string{system.Plait, system.Kafka},
+		func(ctx context.Context, systems []system.System, _ system.Places, o options) report.Page {
+			return groups.Run(ctx, systems, o.groups)
+		}},
+	{"backlog", []string{system.Plait, system.Kafka}, kafkaProtocol,
+		func(ctx context.Context, systems []system.System, _ system.Places, o options) report.Page {
+			return backlog.Run(ctx, systems, o.backlog)
+		}},
+	{"plateau", []string{system.Plait}, []string{system.Plait},
+		func(ctx context.Context, systems []system.System, _ system.Places, o options) report.Page {
+			return plateau.Run(ctx, systems[0], o.plateau)
+		}},
+	{"http", []string{system.Plait, system.NATS}, []string{system.Plait, system.NATS},
+		func(ctx context.Context, systems []system.System, places system.Places, o options) report.Page {
+			return httpapi.Run(ctx, systems, places.PlaitBinary, o.http)
 		}},
 	{"idle", []string{system.Plait}, system.Names,
 		func(ctx context.Context, systems []system.System, _ system.Places, o options) report.Page {

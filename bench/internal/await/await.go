@@ -13,6 +13,16 @@ var ErrHopeless = errors.New("giving up")
 
 // Until repeats check until it succeeds. After limit it returns the last complaint.
 func Until(ctx context.Context, limit time.Duration, check func(context.Context) error) error {
+	// Pausing for a twentieth of the wait so far keeps short waits exact and long ones cheap.
+	return repeat(ctx, limit, func(waited time.Duration) time.Duration { return max(5*time.Millisecond, waited/20) }, check)
+}
+
+// Closely is Until for a cheap check whose wait is itself the measurement.
+func Closely(ctx context.Context, limit time.Duration, check func(context.Context) error) error {
+	return repeat(ctx, limit, func(waited time.Duration) time.Duration { return max(2*time.Millisecond, waited/100) }, check)
+}
+
+func repeat(ctx context.Context, limit time.Duration, pause func(waited time.Duration) time.Duration, check func(context.Context) error) error {
 	bounded, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	start := time.Now()
@@ -26,8 +36,7 @@ func Until(ctx context.Context, limit time.Duration, check func(context.Context)
 		if complaint == nil || bounded.Err() == nil {
 			complaint = err
 		}
-		// Pausing for a twentieth of the wait so far keeps short waits exact and long ones cheap.
-		if Sleep(bounded, max(5*time.Millisecond, time.Since(start)/20)) != nil {
+		if Sleep(bounded, pause(time.Since(start))) != nil {
 			if ctx.Err() != nil {
 				return context.Cause(ctx)
 			}
@@ -45,4 +54,9 @@ func Sleep(ctx context.Context, d time.Duration) error {
 	case <-ctx.Done():
 	}
 	return context.Cause(ctx)
+}
+
+// Within returns a context that ends after limit, with a cause that says so.
+func Within(ctx context.Context, limit time.Duration) (context.Context, context.CancelFunc) {
+	return context.WithTimeoutCause(ctx, limit, fmt.Errorf("it did not finish within %s", limit))
 }

@@ -91,3 +91,9 @@ func (p *producer) send(ctx context.Context, count int64) error {
 	}
 	return context.Cause(ctx)
 }
+
+// flush waits until all that was sent is acknowledged.
+func (p *producer) flush(ctx context.Context) error {
+	_ = p.client.Flush(ctx) // It fails only when ctx ends, and the cause says more.
+	return context.Cause(ctx)
+}

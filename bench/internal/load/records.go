@@ -2,7 +2,10 @@
 // it wrote. It shares the machine with the brokers, so it does as little as it can for each record.
 package load
 
-import "crypto/rand"
+import (
+	"crypto/rand"
+	"encoding/base64"
+)
 
 // noiseBytes is prime, so the values of a partition start at this many different places before one
 // repeats. It is also several batches long, so nothing in a batch repeats.
@@ -20,6 +23,13 @@ func NewRecords(valueBytes int) Records {
 	noise := make([]byte, noiseBytes+valueBytes)
 	rand.Read(noise)
 	return Records{noise, int64(valueBytes)}
+}
+
+// NewTextRecords makes values of letters, digits, - and _, which fit in a line or a JSON string.
+func NewTextRecords(valueBytes int) Records {
+	r := NewRecords(valueBytes)
+	r.noise = base64.URLEncoding.AppendEncode(nil, r.noise)[:len(r.noise)]
+	return r
 }
 
 // Value returns the value that belongs at an offset of a partition. It must not be changed.

@@ -142,6 +142,12 @@ func (r *run) saturate(ctx context.Context, maxRecords int64) error {
 
 // pace sends every record that is due within the run's time, however late a slow broker makes it.
 func (r *run) pace(ctx context.Context, maxRecords int64) error {
+	count := min(maxRecords, max(1, int64(r.spec.MaxTime.Seconds()*float64(r.spec.Rate))))
+	return r.paceWhile(ctx, func(n int64, _ time.Time) bool { return n < count })
+}
+
+// paceWhile sends records on schedule, until more turns down the nth, which is due at that time.
+func (r *run) paceWhile(ctx context.Context, more func(n int64, due time.Time) bool) error {
 	// The schedule starts just before the metronome, so each beat finds its records due.
 	plan := &schedule{time.Now(), r.spec.Rate}
 	beat, err := newMetronome()
@@ -150,7 +156,7 @@ func (r *run) pace(ctx context.Context, maxRecords int64) error {
 	}
 	defer beat.Close()
 	r.schedule.Store(plan)
-	for n := range min(maxRecords, max(1, int64(r.spec.MaxTime.Seconds()*float64(r.spec.Rate)))) {
+	for n := int64(0); more(n, plan.due(n)); n++ {
 		if err := beat.waitUntil(plan.due(n)); err != nil {
 			return err
 		}
@@ -162,8 +168,8 @@ func (r *run) pace(ctx context.Context, maxRecords int64) error {
 }
 
 func (r *run) drain(ctx context.Context) error {
-	if r.producer.client.Flush(ctx) != nil {
-		return context.Cause(ctx)
+	if err := r.producer.flush(ctx); err != nil {
+		return err
 	}
 	return r.consumer.await(ctx, r.producer.sent)
 }

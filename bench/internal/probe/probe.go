@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"plait/bench/internal/await"
@@ -22,7 +23,8 @@ const (
 var probeValue = []byte("probe")
 
 // Watch writes to the partitions through every node, over and over, until it is stopped.
-func Watch(ctx context.Context, cluster *system.Cluster, partitions []system.Partition, gaps *Gaps[system.Partition]) (stop func()) {
+// Stopping it gives the count of delivery errors.
+func Watch(ctx context.Context, cluster *system.Cluster, partitions []system.Partition, gaps *Gaps[system.Partition]) (stop func() int) {
 	return start(ctx, cluster, recordIn(gaps), func(*system.Node, int) ([]system.Partition, []byte) {
 		return partitions, probeValue
 	})
@@ -39,7 +41,7 @@ func Sweep(ctx context.Context, cluster *system.Cluster, gaps *Gaps[system.Parti
 }
 
 // Load offers the cluster up to bytesPerSecond, spread over the partitions, each at the leader given.
-func Load(ctx context.Context, cluster *system.Cluster, leaders map[system.Partition]system.Leader, bytesPerSecond int64) (stop func()) {
+func Load(ctx context.Context, cluster *system.Cluster, leaders map[system.Partition]system.Leader, bytesPerSecond int64) (stop func() int) {
 	const partitionsPerRequest = 16
 	noise := make([]byte, bytesPerSecond/int64(time.Second/Interval)/system.Size)
 	rand.Read(noise)
@@ -64,13 +66,17 @@ func recordIn(gaps *Gaps[system.Partition]) system.OnAck {
 }
 
 // start gives each node a writer of its own, so that one which hangs holds up no other.
-func start(ctx context.Context, cluster *system.Cluster, onAck system.OnAck, next func(node *system.Node, turn int) ([]system.Partition, []byte)) (stop func()) {
+func start(ctx context.Context, cluster *system.Cluster, onAck system.OnAck, next func(node *system.Node, turn int) ([]system.Partition, []byte)) (stop func() int) {
 	ctx, cancel := context.WithCancel(ctx)
 	var writers sync.WaitGroup
+	var errors atomic.Int64
 	for _, node := range cluster.Nodes {
 		writers.Go(func() {
 			writer := cluster.Writer(node, writeTimeout, onAck)
 			defer writer.Close()
+			if counter, ok := writer.(system.ErrorCounter); ok {
+				defer func() { errors.Add(int64(counter.DeliveryErrors())) }()
+			}
 			ticker := time.NewTicker(Interval)
 			defer ticker.Stop()
 			for turn := 0; ctx.Err() == nil; turn++ {
@@ -84,9 +90,10 @@ func start(ctx context.Context, cluster *system.Cluster, onAck system.OnAck, nex
 			}
 		})
 	}
-	return func() {
+	return func() int {
 		cancel()
 		writers.Wait()
+		return int(errors.Load())
 	}
 }
 

@@ -47,3 +47,14 @@ func ReadSizes(path string) (map[string]int64, error) {
 	}
 	return sizes, nil
 }
+
+// DiskReadBytes returns how much a live process has read from disk, and not from the page cache.
+func DiskReadBytes(pid int) (bytes int64, err error) {
+	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/io", pid))
+	if err != nil {
+		return 0, err
+	}
+	_, rest, _ := strings.Cut(string(text), "\nread_bytes: ")
+	_, err = fmt.Sscan(rest, &bytes)
+	return bytes, err
+}

@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"plait/bench/internal/stats"
 )
 
 // Page is what one suite found.
@@ -43,6 +45,23 @@ func Number(value float64) string {
 		decimals++
 	}
 	return strconv.FormatFloat(value, 'f', decimals, 64)
+}
+
+// Spread gives the median, and the range if there is more than one sample.
+func Spread(samples []float64) string {
+	text := Number(stats.Median(samples))
+	if len(samples) > 1 {
+		text += fmt.Sprintf(" (%s-%s)", Number(slices.Min(samples)), Number(slices.Max(samples)))
+	}
+	return text
+}
+
+// Share gives part as a percentage of whole, or nothing if whole was not measured.
+func Share(part, whole float64) string {
+	if whole == 0 {
+		return ""
+	}
+	return fmt.Sprintf("%.0f%%", 100*part/whole)
 }
 
 // Write replaces the files in dir that belong to the named suite, and returns the Markdown.

@@ -37,3 +37,30 @@ func Millis(d time.Duration) float64 {
 func MiB(bytes int64) float64 {
 	return float64(bytes) / (1 << 20)
 }
+
+// Mean returns the mean of the samples, and its standard error. That takes at least two.
+func Mean(samples []float64) (mean, standardError float64) {
+	count := float64(len(samples))
+	for _, sample := range samples {
+		mean += sample / count
+	}
+	var squares float64
+	for _, sample := range samples {
+		squares += (sample - mean) * (sample - mean)
+	}
+	return mean, math.Sqrt(squares / (count - 1) / count)
+}
+
+// Latency summarises delays.
+type Latency struct {
+	P50  float64 `json:"p50_ms"`
+	P99  float64 `json:"p99_ms"`
+	P999 float64 `json:"p99.9_ms"`
+}
+
+// LatencyOf summarises the delays of several sources together. There must be at least one delay.
+func LatencyOf(sources ...[]time.Duration) Latency {
+	all := slices.Concat(sources...)
+	slices.Sort(all)
+	return Latency{Millis(Quantile(all, 0.5)), Millis(Quantile(all, 0.99)), Millis(Quantile(all, 0.999))}
+}

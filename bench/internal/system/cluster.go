@@ -1,6 +1,7 @@
 package system
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log"
@@ -15,8 +16,12 @@ import (
 	"plait/bench/internal/process"
 )
 
-// patience is how long a cluster may take to start, recover, or make or delete topics.
-const patience = 3 * time.Minute
+const (
+	// patiencePerPartition is added to a cluster's patience for each partition that it holds.
+	patiencePerPartition = 2 * time.Millisecond
+	// peerPatience multiplies it once a peer has started: their own timeouts run to 30 s.
+	peerPatience = 3
+)
 
 // Cluster is three running nodes of one system.
 type Cluster struct {
@@ -25,7 +30,12 @@ type Cluster struct {
 	// Dir holds the data of all three.
 	Dir string
 
+	founded    bool
 	topicsMade int
+	partitions int
+	// whole ends, with the reason, when a node exits unasked.
+	whole context.Context
+	fail  context.CancelCauseFunc
 }
 
 // Needs lists what a cluster is started with beyond its defaults.
@@ -34,6 +44,8 @@ type Needs struct {
 	Namespaces bool
 	// Drills lets Plait's nodes take faults over HTTP.
 	Drills bool
+	// SyncAlways has NATS sync each write.
+	SyncAlways bool
 }
 
 // Start founds a cluster, and waits until it is healthy. The caller must close it.
@@ -43,11 +55,32 @@ func (s System) Start(ctx context.Context, needs Needs) (*Cluster, error) {
 		return nil, err
 	}
 	c := &Cluster{System: s, Dir: dir}
-	if err := c.found(ctx, needs); err != nil {
+	c.whole, c.fail = context.WithCancelCause(context.Background())
+	if err := c.Guard(ctx, func(ctx context.Context) error { return c.found(ctx, needs) }); err != nil {
 		c.Close()
 		return nil, fmt.Errorf("starting %s: %w", s.Label, err)
 	}
+	c.founded = true
 	return c, nil
+}
+
+// With does guarded work on a fresh cluster, and closes it.
+func (s System) With(ctx context.Context, needs Needs, work func(context.Context, *Cluster) error) error {
+	c, err := s.Start(ctx, needs)
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+	return c.Guard(ctx, func(ctx context.Context) error { return work(ctx, c) })
+}
+
+// Guard interrupts work as soon as a node exits unasked, and gives that as the error.
+func (c *Cluster) Guard(ctx context.Context, work func(context.Context) error) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer context.AfterFunc(c.whole, func() { cancel(context.Cause(c.whole)) })()
+	err := work(ctx)
+	return cmp.Or(context.Cause(c.whole), err)
 }
 
 func (c *Cluster) found(ctx context.Context, needs Needs) error {
@@ -72,22 +105,22 @@ func (c *Cluster) found(ctx context.Context, needs Needs) error {
 }
 
 func (c *Cluster) addNode(ctx context.Context, needs Needs) (err error) {
-	node := &Node{ID: len(c.Nodes) + 1, Host: network.Loopback(), needs: needs}
+	node := &Node{ID: len(c.Nodes) + 1, Host: network.Loopback(), needs: needs, onExit: c.fail}
 	if needs.Namespaces {
 		if node.Host, err = network.NewHost(ctx); err != nil {
 			return err
 		}
 	}
 	c.Nodes = append(c.Nodes, node)
-	for _, address := range []*string{&node.Address, &node.httpAddress, &node.peerAddress} {
+	for _, address := range []*string{&node.Address, &node.HTTPAddress, &node.peerAddress} {
 		if *address, err = node.Host.FreeAddress(); err != nil {
 			return err
 		}
 	}
 	name := fmt.Sprintf("node%d", node.ID)
-	node.dir = filepath.Join(c.Dir, name)
+	node.Dir = filepath.Join(c.Dir, name)
 	node.logPath = filepath.Join(c.System.places.LogDir, filepath.Base(c.Dir)+"-"+name+".log")
-	return os.Mkdir(node.dir, 0o755)
+	return os.Mkdir(node.Dir, 0o755)
 }
 
 // Close kills the nodes and deletes their data.
@@ -127,9 +160,22 @@ func (c *Cluster) Usage() ([]process.Usage, error) {
 	return usages, nil
 }
 
+// CPU returns the time that the three nodes have used, and that the harness has.
+func (c *Cluster) CPU() (brokers, harness time.Duration, err error) {
+	usages, err := c.Usage()
+	if err != nil {
+		return 0, 0, err
+	}
+	for _, usage := range usages {
+		brokers += usage.CPU
+	}
+	own, err := process.UsageOf(os.Getpid())
+	return brokers, own.CPU, err
+}
+
 // AwaitReady waits until the node serves clients.
 func (c *Cluster) AwaitReady(ctx context.Context, node *Node) error {
-	return c.await(ctx, func(ctx context.Context) error { return c.System.driver.ready(ctx, node) })
+	return await.Closely(ctx, c.patience(), func(ctx context.Context) error { return c.System.driver.ready(ctx, node) })
 }
 
 // AwaitHealthy waits until every node says that it is up and in step.
@@ -166,9 +212,18 @@ func (c *Cluster) Writer(node *Node, timeout time.Duration, onAck OnAck) Writer 
 	return c.System.driver.writer(node, timeout, onAck)
 }
 
+// patience is how long the cluster may take to start, recover, or make or delete topics.
+func (c *Cluster) patience() time.Duration {
+	limit := c.System.places.Patience + time.Duration(c.partitions)*patiencePerPartition
+	if c.founded && c.System.Name != Plait {
+		limit *= peerPatience
+	}
+	return limit
+}
+
 // await repeats check until it succeeds, unless a node exits meanwhile.
 func (c *Cluster) await(ctx context.Context, check func(context.Context) error) error {
-	return await.Until(ctx, patience, func(ctx context.Context) error {
+	return await.Until(ctx, c.patience(), func(ctx context.Context) error {
 		if err := c.allRunning(); err != nil {
 			return fmt.Errorf("%w: %w", await.ErrHopeless, err)
 		}
@@ -188,7 +243,7 @@ func (c *Cluster) awaitAny(ctx context.Context, try func(context.Context, *Node)
 func (c *Cluster) allRunning() error {
 	for _, node := range c.Nodes {
 		if !node.Running() {
-			return fmt.Errorf("node %d stopped (%s); its log is %s", node.ID, node.Status(), node.logPath)
+			return node.stopped(node.Process)
 		}
 	}
 	return nil

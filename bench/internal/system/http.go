@@ -16,7 +16,7 @@ var httpClient = &http.Client{Timeout: 30 * time.Second, Transport: &http.Transp
 // call sends a request to the node's HTTP port. It returns the reply's body even when the status
 // is an error.
 func (n *Node) call(ctx context.Context, method, path string, json []byte) ([]byte, error) {
-	request, err := http.NewRequestWithContext(ctx, method, "http://"+n.httpAddress+path, bytes.NewReader(json))
+	request, err := http.NewRequestWithContext(ctx, method, "http://"+n.HTTPAddress+path, bytes.NewReader(json))
 	if err != nil {
 		return nil, err
 	}

@@ -21,7 +21,7 @@ import (
 const natsSettings = `server_name: "%d"
 listen: %q
 http: %q
-jetstream { store_dir: %q }
+jetstream { store_dir: %q%s }
 cluster { name: bench, listen: %q, routes: [%s] }
 `
 
@@ -37,13 +37,17 @@ func findNATS(ctx context.Context, cache peers.Cache) (System, error) {
 	return System{Label: "NATS JetStream", Version: "nats-server " + peers.NATSVersion, driver: natsJetStream{binary}}, err
 }
 
-// streamOf returns the name of a partition's stream, which is also its one subject.
-func streamOf(topic string, index int) string { return fmt.Sprintf("%s_%d", topic, index) }
+// StreamOf returns the name of a partition's stream, which is also its one subject.
+func StreamOf(topic string, index int) string { return fmt.Sprintf("%s_%d", topic, index) }
 
 func (n natsJetStream) configure(_ context.Context, node *Node, all []*Node) ([]string, error) {
 	routes := join(all, func(n *Node) string { return strconv.Quote("nats://" + n.peerAddress) })
-	settings := fmt.Appendf(nil, natsSettings, node.ID, node.Address, node.httpAddress, node.dir, node.peerAddress, routes)
-	path := filepath.Join(node.dir, "nats.conf")
+	sync := ""
+	if node.needs.SyncAlways {
+		sync = ", sync_interval: always"
+	}
+	settings := fmt.Appendf(nil, natsSettings, node.ID, node.Address, node.HTTPAddress, node.Dir, sync, node.peerAddress, routes)
+	path := filepath.Join(node.Dir, "nats.conf")
 	return []string{n.binary, "--config", path}, os.WriteFile(path, settings, 0o644)
 }
 
@@ -128,7 +132,7 @@ func eachStream(ctx context.Context, node *Node, topics []Topic, do func(context
 	}
 	for _, topic := range topics {
 		for index := range topic.Partitions {
-			name := streamOf(topic.Name, index)
+			name := StreamOf(topic.Name, index)
 			ctx, cancel := context.WithTimeout(ctx, natsRequestTimeout)
 			err := do(ctx, js, name, Partition{Topic: topic.Name, Index: int32(index)})
 			cancel()

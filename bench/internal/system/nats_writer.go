@@ -31,7 +31,7 @@ func (w *natsWriter) Write(_ context.Context, partitions []Partition, value []by
 	for _, p := range partitions {
 		// The reply's subject says which write it answers.
 		reply := fmt.Sprintf("%s%s.%d.%d", w.inbox, p.Topic, p.Index, time.Since(w.epoch))
-		if w.conn.PublishRequest(streamOf(p.Topic, int(p.Index)), reply, value) != nil {
+		if w.conn.PublishRequest(StreamOf(p.Topic, int(p.Index)), reply, value) != nil {
 			return
 		}
 	}

@@ -1,9 +1,14 @@
 package system
 
 import (
+	"bytes"
+	"context"
+	"fmt"
 	"os"
 	"os/exec"
 	"strings"
+	"sync/atomic"
+	"syscall"
 
 	"plait/bench/internal/network"
 	"plait/bench/internal/process"
@@ -16,14 +21,18 @@ type Node struct {
 	ID   int
 	Host *network.Host
 	// Address is where clients connect.
-	Address string
+	Address     string
+	HTTPAddress string
+	// Dir holds the node's data.
+	Dir string
 
-	httpAddress string
 	peerAddress string
-	dir         string
 	logPath     string
 	needs       Needs
 	command     []string
+	// onExit is told if the process ends while mayExit, which is its own, is unset.
+	onExit  func(error)
+	mayExit *atomic.Bool
 }
 
 // Start runs the node on whatever data it has.
@@ -35,12 +44,43 @@ func (n *Node) Start() error {
 	defer log.Close()
 	argv := n.Host.Command(n.command...)
 	cmd := exec.Command(argv[0], argv[1:]...)
-	cmd.Dir, cmd.Stdout, cmd.Stderr = n.dir, log, log
+	cmd.Dir, cmd.Stdout, cmd.Stderr = n.Dir, log, log
 	started, err := process.Start(cmd)
-	if err == nil {
-		n.Process = started
+	if err != nil {
+		return err
 	}
-	return err
+	mayExit := new(atomic.Bool)
+	n.Process, n.mayExit = started, mayExit
+	go func() {
+		if started.Wait(context.Background()) == nil && !mayExit.Load() {
+			n.onExit(n.stopped(started))
+		}
+	}()
+	return nil
+}
+
+// AllowExit says whether the running process may end without failing the measurement.
+func (n *Node) AllowExit(allowed bool) { n.mayExit.Store(allowed) }
+
+// Signal sends sig to the node.
+func (n *Node) Signal(sig syscall.Signal) error {
+	if sig == syscall.SIGTERM || sig == syscall.SIGKILL {
+		n.AllowExit(true)
+	}
+	return n.Process.Signal(sig)
+}
+
+// Kill ends the node, and waits for it.
+func (n *Node) Kill() {
+	n.AllowExit(true)
+	n.Process.Kill()
+}
+
+func (n *Node) stopped(exited *process.Process) error {
+	log, _ := os.ReadFile(n.logPath) // Without it, the status is still worth giving.
+	log = bytes.TrimSpace(log)
+	return fmt.Errorf("node %d stopped (%s); its log, %s, ends %.300q",
+		n.ID, exited.Status(), n.logPath, log[bytes.LastIndexByte(log, '\n')+1:])
 }
 
 // Usage returns what the node has cost since it last started.

@@ -30,9 +30,9 @@ func (p plait) configure(_ context.Context, node *Node, all []*Node) ([]string, 
 	command := []string{
 		p.binary, "serve",
 		"--node-id", strconv.Itoa(node.ID),
-		"--data-dir", filepath.Join(node.dir, "data"),
+		"--data-dir", filepath.Join(node.Dir, "data"),
 		"--kafka-listen", node.Address,
-		"--http-listen", node.httpAddress,
+		"--http-listen", node.HTTPAddress,
 		"--peer-listen", node.peerAddress,
 		"--seeds", join(all, func(n *Node) string { return n.peerAddress }),
 	}

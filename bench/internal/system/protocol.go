@@ -2,7 +2,10 @@ package system
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"maps"
+	"syscall"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -16,7 +19,10 @@ type kafkaProtocol struct {
 }
 
 func (k kafkaProtocol) createTopic(ctx context.Context, node *Node, topic Topic) error {
-	return wire.CreateTopic(ctx, node.Address, topic.Name, topic.Partitions, Size, k.topicConfig)
+	config := map[string]string{}
+	maps.Copy(config, k.topicConfig)
+	maps.Copy(config, topic.Config)
+	return wire.CreateTopic(ctx, node.Address, topic.Name, topic.Partitions, Size, config)
 }
 
 func (kafkaProtocol) deleteTopic(ctx context.Context, node *Node, topic Topic) error {
@@ -52,7 +58,7 @@ func (kafkaProtocol) leaders(ctx context.Context, node *Node, topics []Topic) (m
 }
 
 func (kafkaProtocol) writer(node *Node, timeout time.Duration, onAck OnAck) Writer {
-	return &produceWriter{wire.Conn{Address: node.Address}, timeout, onAck}
+	return &produceWriter{Conn: wire.Conn{Address: node.Address}, timeout: timeout, onAck: onAck, disowned: map[Partition]bool{}}
 }
 
 // produceWriter waits for each reply. Replies come in order, so a second request would gain nothing.
@@ -60,12 +66,26 @@ type produceWriter struct {
 	wire.Conn
 	timeout time.Duration
 	onAck   OnAck
+	// disowned holds the partitions that the node last said it does not lead.
+	disowned map[Partition]bool
+	errors   int
 }
 
 func (w *produceWriter) Write(ctx context.Context, partitions []Partition, value []byte) {
 	sent := time.Now()
-	acknowledged, _ := w.Produce(ctx, partitions, value, w.timeout) // A failure is no acknowledgement.
-	for _, partition := range acknowledged {
-		w.onAck(partition, sent)
+	answers, err := w.Produce(ctx, partitions, value, w.timeout)
+	for _, partition := range partitions {
+		answer, answered := answers[partition]
+		switch {
+		case answered && answer == nil:
+			delete(w.disowned, partition)
+			w.onAck(partition, sent)
+		case answer == kerr.NotLeaderForPartition || errors.Is(err, syscall.ECONNREFUSED):
+			w.disowned[partition] = true
+		case !w.disowned[partition] && ctx.Err() == nil:
+			w.errors++
+		}
 	}
 }
+
+func (w *produceWriter) DeliveryErrors() int { return w.errors }

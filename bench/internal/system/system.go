@@ -31,6 +31,8 @@ type Partition = wire.Partition
 type Topic struct {
 	Name       string
 	Partitions int
+	// Config holds Kafka's topic settings.
+	Config map[string]string
 }
 
 // Leader is the node that leads a partition. Epoch rises with each election, where the system
@@ -45,6 +47,13 @@ type Writer interface {
 	// Write offers value to each partition. It may return before they acknowledge it.
 	Write(ctx context.Context, partitions []Partition, value []byte)
 	Close()
+}
+
+// ErrorCounter is a Writer that gets an answer to every write, and so can count the bad ones.
+type ErrorCounter interface {
+	// DeliveryErrors counts the writes that a partition's leader neither acknowledged nor sent
+	// elsewhere: those that failed, timed out or lost their connection.
+	DeliveryErrors() int
 }
 
 // OnAck is told of each acknowledged write, and of when that write was sent.
@@ -83,6 +92,8 @@ type Places struct {
 	Peers       peers.Cache
 	DataDir     string
 	LogDir      string
+	// Patience is how long a small cluster may take to become healthy.
+	Patience time.Duration
 }
 
 // Find returns the named system, and fetches it if need be.
@@ -103,4 +114,12 @@ func Find(ctx context.Context, name string, places Places) (System, error) {
 	}
 	system.Name, system.places = name, places
 	return system, err
+}
+
+// Warming returns how long to warm the system up, given how long a JVM gets.
+func (s System) Warming(jvm time.Duration) time.Duration {
+	if s.JVM {
+		return jvm
+	}
+	return jvm / 10
 }

@@ -12,8 +12,14 @@ const topicPartitions = 1000
 
 // CreateTopic makes a topic with a fresh name, and waits until the nodes agree on its leaders.
 func (c *Cluster) CreateTopic(ctx context.Context, partitions int) (Topic, error) {
+	return c.CreateTopicWith(ctx, partitions, nil)
+}
+
+// CreateTopicWith is CreateTopic with some of Kafka's topic settings.
+func (c *Cluster) CreateTopicWith(ctx context.Context, partitions int, config map[string]string) (Topic, error) {
 	c.topicsMade++
-	topic := Topic{fmt.Sprintf("bench-%d", c.topicsMade), partitions}
+	c.partitions += partitions
+	topic := Topic{fmt.Sprintf("bench-%d", c.topicsMade), partitions, config}
 	err := c.awaitAny(ctx, func(ctx context.Context, node *Node) error {
 		return c.System.driver.createTopic(ctx, node, topic)
 	})
@@ -45,6 +51,7 @@ func (c *Cluster) DeleteTopics(ctx context.Context, topics ...Topic) error {
 		if err != nil {
 			return err
 		}
+		c.partitions -= topic.Partitions
 	}
 	return nil
 }

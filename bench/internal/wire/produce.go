@@ -1,11 +1,12 @@
 package wire
 
 import (
+	"cmp"
 	"context"
-	"encoding/binary"
-	"hash/crc32"
+	"slices"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
@@ -15,12 +16,12 @@ type Partition struct {
 	Index int32
 }
 
-// Produce appends value to each partition with acks=all, in one request, and returns those that
-// acknowledged it.
-func (c *Conn) Produce(ctx context.Context, partitions []Partition, value []byte, timeout time.Duration) ([]Partition, error) {
+// Produce appends value to each partition with acks=all, in one request, and returns what each
+// answered: nil for an acknowledgement.
+func (c *Conn) Produce(ctx context.Context, partitions []Partition, value []byte, timeout time.Duration) (map[Partition]error, error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	batch := batchOf(value, time.Now())
+	batch := AppendBatch(nil, NoProducer, 1, func(int) []byte { return value })
 	request := &kmsg.ProduceRequest{Version: 9, Acks: -1, TimeoutMillis: int32(timeout.Milliseconds())}
 	places := map[string]int{}
 	for _, partition := range partitions {
@@ -35,33 +36,49 @@ func (c *Conn) Produce(ctx context.Context, partitions []Partition, value []byte
 	if err != nil {
 		return nil, err
 	}
-	var acknowledged []Partition
+	answers := make(map[Partition]error, len(partitions))
 	for _, topic := range reply.(*kmsg.ProduceResponse).Topics {
 		for _, partition := range topic.Partitions {
-			if partition.ErrorCode == 0 {
-				acknowledged = append(acknowledged, Partition{topic.Topic, partition.Partition})
-			}
+			answers[Partition{topic.Topic, partition.Partition}] = kerr.ErrorForCode(partition.ErrorCode)
 		}
 	}
-	return acknowledged, nil
+	return answers, nil
 }
 
-var castagnoli = crc32.MakeTable(crc32.Castagnoli)
-
-// batchOf encodes a batch of one record, from a producer without an id.
-func batchOf(value []byte, now time.Time) []byte {
-	const lengthAt, crcAt = 8, 17 // Each covers all that follows its four bytes.
-
-	record := kmsg.Record{Value: value}
-	record.Length = int32(len(record.AppendTo(nil)) - 1) // A length of zero takes one byte.
-	batch := kmsg.RecordBatch{
-		PartitionLeaderEpoch: -1, Magic: 2,
-		FirstTimestamp: now.UnixMilli(), MaxTimestamp: now.UnixMilli(),
-		ProducerID: -1, ProducerEpoch: -1, FirstSequence: -1,
-		NumRecords: 1, Records: record.AppendTo(nil),
+// Append writes the batches to a partition with acks=all, a request for each, all sent at once. It
+// returns the first offset of the last.
+func (c *Conn) Append(ctx context.Context, to Partition, batches ...[]byte) (offset int64, err error) {
+	requests := make([]kmsg.Request, len(batches))
+	for i, batch := range batches {
+		requests[i] = &kmsg.ProduceRequest{
+			Version: 9, Acks: -1, TimeoutMillis: int32(routePatience.Milliseconds()),
+			Topics: []kmsg.ProduceRequestTopic{
+				{Topic: to.Topic, Partitions: []kmsg.ProduceRequestTopicPartition{{Partition: to.Index, Records: batch}}},
+			},
+		}
 	}
-	bytes := batch.AppendTo(nil)
-	binary.BigEndian.PutUint32(bytes[lengthAt:], uint32(len(bytes[lengthAt+4:])))
-	binary.BigEndian.PutUint32(bytes[crcAt:], crc32.Checksum(bytes[crcAt+4:], castagnoli))
-	return bytes
+	var refusal error
+	err = c.Pipeline(ctx, requests, func(reply kmsg.Response) {
+		topics := reply.(*kmsg.ProduceResponse).Topics
+		if len(topics) != 1 || len(topics[0].Partitions) != 1 {
+			refusal = errMisshapen
+			return
+		}
+		answer := topics[0].Partitions[0]
+		offset, refusal = answer.BaseOffset, cmp.Or(refusal, kerr.ErrorForCode(answer.ErrorCode))
+	})
+	return offset, cmp.Or(err, refusal)
+}
+
+// NewProducers asks for count idempotent producers, a request for each, all sent at once.
+func (c *Conn) NewProducers(ctx context.Context, count int) ([]Producer, error) {
+	request := &kmsg.InitProducerIDRequest{Version: 4, ProducerID: -1, ProducerEpoch: -1}
+	var producers []Producer
+	var refusal error
+	err := c.Pipeline(ctx, slices.Repeat([]kmsg.Request{request}, count), func(reply kmsg.Response) {
+		answer := reply.(*kmsg.InitProducerIDResponse)
+		producers = append(producers, Producer{ID: answer.ProducerID, Epoch: answer.ProducerEpoch})
+		refusal = cmp.Or(refusal, kerr.ErrorForCode(answer.ErrorCode))
+	})
+	return producers, cmp.Or(err, refusal)
 }

@@ -52,8 +52,12 @@ func Run(ctx context.Context, systems []system.System, dir string, cache peers.C
 		if ctx.Err() != nil || len(built) == 0 {
 			break
 		}
-		found, err := o.measure(ctx, s, producers)
-		samples = append(samples, found...)
+		log.Printf("%s: starting a cluster", s.Label)
+		err := s.With(ctx, system.Needs{}, func(ctx context.Context, cluster *system.Cluster) error {
+			found, err := o.measure(ctx, cluster, producers)
+			samples = append(samples, found...)
+			return err
+		})
 		if err != nil {
 			failures = append(failures, fmt.Errorf("%s: %w", s.Label, err))
 		}
@@ -63,13 +67,8 @@ func Run(ctx context.Context, systems []system.System, dir string, cache peers.C
 	return page
 }
 
-func (o Options) measure(ctx context.Context, s system.System, producers map[string]producer) ([]sample, error) {
-	log.Printf("%s: starting a cluster", s.Label)
-	cluster, err := s.Start(ctx, system.Needs{})
-	if err != nil {
-		return nil, err
-	}
-	defer cluster.Close()
+func (o Options) measure(ctx context.Context, cluster *system.Cluster, producers map[string]producer) ([]sample, error) {
+	s := cluster.System
 	trials := o.PeerTrials
 	if s.Name == system.Plait {
 		trials = o.Trials

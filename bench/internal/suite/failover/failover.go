@@ -110,7 +110,7 @@ func (r *runner) run(ctx context.Context, fault Fault) ([]sample, error) {
 		group.Go(func() error {
 			for n := int(begun.Add(1)) - 1; n < trials; n = int(begun.Add(1)) - 1 {
 				t := &trial{options: r.options, fault: fault, number: n, idle: n%2 == 0, cluster: s.cluster}
-				if err := r.conduct(ctx, s, t, &samples); err != nil {
+				if err := s.cluster.Guard(ctx, func(ctx context.Context) error { return r.conduct(ctx, s, t, &samples) }); err != nil {
 					return err
 				}
 			}

@@ -31,6 +31,8 @@ type Fault struct {
 	drill bool
 	// ends is set if the process exits.
 	ends bool
+	// planned is set if the node has the time to answer every write.
+	planned bool
 	// creeping is set if writes may go on for a while before it bites, or it may miss some of the
 	// node's partitions. All of those are then watched, until health shows the fault.
 	creeping bool
@@ -42,7 +44,7 @@ type Fault struct {
 
 // Faults lists every fault, in the order of the table.
 var Faults = []Fault{
-	{Name: "term", label: "SIGTERM", ends: true, inject: signal(syscall.SIGTERM)},
+	{Name: "term", label: "SIGTERM", ends: true, planned: true, inject: signal(syscall.SIGTERM)},
 	{Name: "kill", label: "SIGKILL", ends: true, victim: notTheController, inject: signal(syscall.SIGKILL)},
 	{Name: "kill-controller", label: "SIGKILL, leading the controller too", ends: true, victim: theController, inject: signal(syscall.SIGKILL)},
 	{Name: "freeze", label: "SIGSTOP", inject: signal(syscall.SIGSTOP), heal: signal(syscall.SIGCONT)},
@@ -79,6 +81,8 @@ func mend(ctx context.Context, t *trial) error { return t.victim.Host.Mend(ctx) 
 
 func drill(name, label, fault string) Fault {
 	inject := func(ctx context.Context, t *trial) error {
+		// A node may rightly answer a drill by stopping.
+		t.victim.AllowExit(true)
 		err := system.PlaitFault(ctx, t.victim, fault, t.options.DrillTime)
 		// A panic may take the node down before it has answered.
 		if errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) {

@@ -12,7 +12,7 @@ import (
 
 func (o Options) page(systems []system.System, rows []row) report.Page {
 	table := report.Table{Header: []string{
-		"Fault on the leader's node", "System", "Trials", "Median ms", "Worst ms", "Idle: median / worst", "Loaded: median / worst", "Shown in health",
+		"Fault on the leader's node", "System", "Trials", "Median ms", "Worst ms", "Idle: median / worst", "Loaded: median / worst", "Delivery errors", "Shown in health",
 	}}
 	medians := report.Chart{Name: "median", Title: "Median gap between acknowledged writes, ms", Logarithmic: true}
 	worsts := report.Chart{Name: "worst", Title: "Worst gap between acknowledged writes, ms", Logarithmic: true}
@@ -31,8 +31,12 @@ func (o Options) page(systems []system.System, rows []row) report.Page {
 			if fault.creeping && s.Name == system.Plait {
 				shown = shownText(samples)
 			}
+			errors := ""
+			if fault.planned && s.Name != system.NATS {
+				errors = errorsText(samples)
+			}
 			median, worst := summarise(samples)
-			table.Add(label, s.Label, fmt.Sprint(len(samples)), median, worst, half(samples, true), half(samples, false), shown)
+			table.Add(label, s.Label, fmt.Sprint(len(samples)), median, worst, half(samples, true), half(samples, false), errors, shown)
 			medians.Add(label, s.Label, stats.Median(gapsOf(samples)))
 			worsts.Add(label, s.Label, slices.Max(gapsOf(samples)))
 		}
@@ -41,7 +45,8 @@ func (o Options) page(systems []system.System, rows []row) report.Page {
 		Title: "Failover",
 		Method: fmt.Sprintf("The longest gap between acknowledged writes, for a client that tries every node every %s. "+
 			"Trials alternate between a partition that has been idle for %s and a cluster offered %.0f MiB/s. "+
-			"A figure after `>` is a trial in which writes had not resumed by then.",
+			"A figure after `>` is a trial in which writes had not resumed by then. "+
+			"A delivery error is a write that the leader neither acknowledged nor sent elsewhere, counted over all trials.",
 			probe.Interval, restTime, stats.MiB(o.LoadBytes)),
 		Tables: []report.Table{table},
 		Charts: []report.Chart{medians, worsts},
@@ -73,6 +78,14 @@ func half(samples []sample, idle bool) string {
 	}
 	median, worst := summarise(samples)
 	return median + " / " + worst
+}
+
+func errorsText(samples []sample) string {
+	var errors int
+	for _, s := range samples {
+		errors += s.Errors
+	}
+	return fmt.Sprint(errors)
 }
 
 func shownText(samples []sample) string {

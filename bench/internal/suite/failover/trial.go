@@ -49,6 +49,8 @@ type sample struct {
 	OnController bool    `json:"victim_led_the_controller"`
 	Partitions   int     `json:"partitions_watched"`
 	GapMillis    float64 `json:"gap_ms"`
+	// Errors counts the writes that a leader neither acknowledged nor sent elsewhere.
+	Errors int `json:"delivery_errors"`
 	// Unrecovered means that the gap was still open when the trial gave up.
 	Unrecovered bool `json:"unrecovered,omitempty"`
 	// ShownMillis is when Plait's health first showed a creeping fault, if it did.
@@ -71,7 +73,7 @@ func (t *trial) measure(ctx context.Context) (sample, error) {
 	s.GapMillis = stats.Millis(gaps.Longest())
 	if errors.Is(err, errNoRecovery) && ctx.Err() == nil {
 		s.GapMillis, s.Unrecovered = stats.Millis(t.options.GiveUp), true
-		err = t.checkBystanders()
+		err = nil
 	}
 	return s, err
 }
@@ -81,8 +83,12 @@ func (t *trial) watch(ctx context.Context, gaps *probe.Gaps[system.Partition], s
 	servedAfter := func(when time.Time) error {
 		return await.Until(ctx, t.options.GiveUp, func(context.Context) error { return gaps.Served(when) })
 	}
+	write := func() (stop func()) {
+		finish := probe.Watch(ctx, t.cluster, t.watched, gaps)
+		return func() { s.Errors = finish() }
+	}
 	if !t.idle {
-		defer probe.Watch(ctx, t.cluster, t.watched, gaps)()
+		defer write()()
 		if err := servedAfter(time.Now().Add(leadIn)); err != nil {
 			return fmt.Errorf("before the fault: %w", err)
 		}
@@ -91,7 +97,7 @@ func (t *trial) watch(ctx context.Context, gaps *probe.Gaps[system.Partition], s
 		return err
 	}
 	if t.idle {
-		defer probe.Watch(ctx, t.cluster, t.watched, gaps)()
+		defer write()()
 	}
 
 	// Only a write sent after the fault has taken hold shows that the cluster has got over it.
@@ -162,16 +168,6 @@ func (t *trial) awaitUnhealthy(ctx context.Context) time.Duration {
 	}
 }
 
-// checkBystanders fails if the fault has taken down a node that it was not aimed at.
-func (t *trial) checkBystanders() error {
-	for _, node := range t.cluster.Nodes {
-		if node != t.victim && !node.Running() {
-			return fmt.Errorf("node %d stopped (%s) after a fault on node %d", node.ID, node.Status(), t.victim.ID)
-		}
-	}
-	return nil
-}
-
 // heal undoes the fault, and waits until the cluster is whole.
 func (t *trial) heal(ctx context.Context) error {
 	if t.fault.heal != nil {
@@ -189,7 +185,7 @@ func (t *trial) heal(ctx context.Context) error {
 			return err
 		}
 	}
-	// A node may rightly answer a drill by stopping.
+	t.victim.AllowExit(!t.victim.Running())
 	if t.fault.ends || t.fault.drill && !t.victim.Running() {
 		if err := t.victim.Start(); err != nil {
 			return err

@@ -54,7 +54,8 @@ func Run(ctx context.Context, systems []system.System, o Options) report.Page {
 	}}
 	var results []result
 	for _, s := range systems {
-		r, err := o.measure(ctx, s)
+		r := result{System: s.Name}
+		err := s.With(ctx, system.Needs{}, func(ctx context.Context, cluster *system.Cluster) error { return o.measure(ctx, cluster, &r) })
 		if err != nil {
 			page.Failures = append(page.Failures, fmt.Errorf("%s: %w", s.Label, err))
 			continue
@@ -67,27 +68,22 @@ func Run(ctx context.Context, systems []system.System, o Options) report.Page {
 	return page
 }
 
-func (o Options) measure(ctx context.Context, s system.System) (result, error) {
-	r := result{System: s.Name}
-	cluster, err := s.Start(ctx, system.Needs{})
-	if err != nil {
-		return r, err
-	}
-	defer cluster.Close()
+func (o Options) measure(ctx context.Context, cluster *system.Cluster, r *result) error {
+	s := cluster.System
 	empty, err := cluster.Usage()
 	if err != nil {
-		return r, err
+		return err
 	}
 	log.Printf("%s: creating %d partitions", s.Label, o.Partitions)
-	if err := o.fill(ctx, cluster, &r); err != nil {
-		return r, err
+	if err := o.fill(ctx, cluster, r); err != nil {
+		return err
 	}
 	log.Printf("%s: watching them idle", s.Label)
-	if err := o.watch(ctx, cluster, empty, &r); err != nil {
-		return r, err
+	if err := o.watch(ctx, cluster, empty, r); err != nil {
+		return err
 	}
 	log.Printf("%s: %.2f%% of a core, %.1f KiB a replica; restarting a node", s.Label, 100*r.CoreShare, r.BytesPerReplica/1024)
-	return r, restart(ctx, cluster, &r)
+	return restart(ctx, cluster, r)
 }
 
 func (o Options) fill(ctx context.Context, cluster *system.Cluster, r *result) error {

@@ -57,7 +57,8 @@ func Run(ctx context.Context, systems []system.System, o Options) report.Page {
 	var results []result
 	for _, s := range systems {
 		r := result{System: s.Name}
-		if err := o.measure(ctx, s, &r); err != nil {
+		err := s.With(ctx, system.Needs{}, func(ctx context.Context, cluster *system.Cluster) error { return o.measure(ctx, cluster, &r) })
+		if err != nil {
 			page.Failures = append(page.Failures, fmt.Errorf("%s: %w", s.Label, err))
 		}
 		if r.Bytes == 0 {
@@ -75,12 +76,7 @@ func Run(ctx context.Context, systems []system.System, o Options) report.Page {
 	return page
 }
 
-func (o Options) measure(ctx context.Context, s system.System, r *result) error {
-	cluster, err := s.Start(ctx, system.Needs{})
-	if err != nil {
-		return err
-	}
-	defer cluster.Close()
+func (o Options) measure(ctx context.Context, cluster *system.Cluster, r *result) error {
 	witness, err := cluster.CreateTopic(ctx, witnessPartitions)
 	if err != nil {
 		return err
@@ -93,7 +89,7 @@ func (o Options) measure(ctx context.Context, s system.System, r *result) error 
 		if last, err = o.fillTopic(ctx, cluster, witness, last, r); err != nil {
 			return err
 		}
-		log.Printf("%s: %.0f s, %.0f MiB/s, %d epoch changes so far", s.Label, r.Seconds, r.Rates[len(r.Rates)-1], r.EpochChanges)
+		log.Printf("%s: %.0f s, %.0f MiB/s, %d epoch changes so far", cluster.System.Label, r.Seconds, r.Rates[len(r.Rates)-1], r.EpochChanges)
 	}
 	return nil
 }

@@ -38,7 +38,7 @@ func (o Options) page(systems []system.System, found results) report.Page {
 		if len(found.DiskLimits) > 0 {
 			share = fmt.Sprintf("%.0f%%", 100*stats.Median(rate)/stats.Median(found.DiskLimits))
 		}
-		costs.Add(s.Label, spread(rate), share, spread(cpu), spread(client), spread(memory), spread(unflushed))
+		costs.Add(s.Label, report.Spread(rate), share, report.Spread(cpu), report.Spread(client), report.Spread(memory), report.Spread(unflushed))
 		rates.Add("", s.Label, stats.Median(rate))
 		spending.Add("", s.Label, stats.Median(cpu))
 		memories.Add("", s.Label, stats.Median(memory))
@@ -48,14 +48,14 @@ func (o Options) page(systems []system.System, found results) report.Page {
 			for _, p := range percentiles {
 				acked := stats.Of(rounds, func(r round) float64 { return r.Latencies[i].Acked[p.name] })
 				read := stats.Of(rounds, func(r round) float64 { return r.Latencies[i].Read[p.name] })
-				ackCells, readCells = append(ackCells, spread(acked)), append(readCells, spread(read))
+				ackCells, readCells = append(ackCells, report.Spread(acked)), append(readCells, report.Spread(read))
 				delays.Add(fmt.Sprintf("%s at %d records/s", p.name, fixed), s.Label, stats.Median(read))
 			}
 			latencies.Add(slices.Concat([]string{s.Label, fmt.Sprint(fixed)}, ackCells, readCells)...)
 		}
 	}
 	if len(found.DiskLimits) > 0 {
-		costs.Add("The disk's limit", spread(found.DiskLimits), "", "", "", "", "")
+		costs.Add("The disk's limit", report.Spread(found.DiskLimits), "", "", "", "", "")
 		rates.Add("", "The disk's limit", stats.Median(found.DiskLimits))
 	}
 
@@ -72,13 +72,4 @@ func (o Options) page(systems []system.System, found results) report.Page {
 		Tables: []report.Table{costs, latencies},
 		Charts: []report.Chart{rates, delays, spending, memories},
 	}
-}
-
-// spread gives the median, and the range if there is more than one sample.
-func spread(samples []float64) string {
-	text := report.Number(stats.Median(samples))
-	if len(samples) > 1 {
-		text += fmt.Sprintf(" (%s-%s)", report.Number(slices.Min(samples)), report.Number(slices.Max(samples)))
-	}
-	return text
 }

@@ -5,12 +5,10 @@ import (
 	"context"
 	"fmt"
 	"log"
-	"os"
 	"time"
 
 	"plait/bench/internal/disk"
 	"plait/bench/internal/load"
-	"plait/bench/internal/process"
 	"plait/bench/internal/report"
 	"plait/bench/internal/stats"
 	"plait/bench/internal/system"
@@ -83,7 +81,13 @@ func Run(ctx context.Context, systems []system.System, dataDir string, o Options
 			if ctx.Err() != nil {
 				break
 			}
-			if r, err := o.measure(ctx, s); err != nil {
+			log.Printf("%s: starting and warming up", s.Label)
+			var r round
+			err := s.With(ctx, system.Needs{}, func(ctx context.Context, cluster *system.Cluster) (err error) {
+				r, err = o.measure(ctx, cluster)
+				return err
+			})
+			if err != nil {
 				failures = append(failures, fmt.Errorf("%s: %w", s.Label, err))
 			} else {
 				found.Rounds[s.Name] = append(found.Rounds[s.Name], r)
@@ -105,13 +109,7 @@ func (o Options) pacedBytes() int64 {
 	return total
 }
 
-func (o Options) measure(ctx context.Context, s system.System) (round, error) {
-	log.Printf("%s: starting and warming up", s.Label)
-	cluster, err := s.Start(ctx, system.Needs{})
-	if err != nil {
-		return round{}, err
-	}
-	defer cluster.Close()
+func (o Options) measure(ctx context.Context, cluster *system.Cluster) (round, error) {
 	if err := o.warm(ctx, cluster); err != nil {
 		return round{}, fmt.Errorf("warming up: %w", err)
 	}
@@ -176,7 +174,7 @@ func (o Options) saturate(ctx context.Context, cluster *system.Cluster) (round, 
 		return round{}, err
 	}
 	log.Printf("%s: at full speed", cluster.System.Label)
-	brokersBefore, clientBefore, err := cpuSoFar(cluster)
+	brokersBefore, clientBefore, err := cluster.CPU()
 	if err != nil {
 		return round{}, err
 	}
@@ -184,7 +182,7 @@ func (o Options) saturate(ctx context.Context, cluster *system.Cluster) (round, 
 	if err != nil {
 		return round{}, err
 	}
-	brokers, client, err := cpuSoFar(cluster)
+	brokers, client, err := cluster.CPU()
 	if err != nil {
 		return round{}, err
 	}
@@ -200,18 +198,6 @@ func (o Options) saturate(ctx context.Context, cluster *system.Cluster) (round, 
 	}
 	log.Printf("%s: %.0f MiB/s for %.1f s", cluster.System.Label, r.MiBPerSecond, r.Seconds)
 	return r, err
-}
-
-func cpuSoFar(cluster *system.Cluster) (brokers, client time.Duration, err error) {
-	usages, err := cluster.Usage()
-	if err != nil {
-		return 0, 0, err
-	}
-	for _, usage := range usages {
-		brokers += usage.CPU
-	}
-	own, err := process.UsageOf(os.Getpid())
-	return brokers, own.CPU, err
 }
 
 func (o Options) time(ctx context.Context, cluster *system.Cluster, rate int64) (latency, error) {

@@ -1,0 +1,100 @@
+package httpapi
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"strconv"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"plait/bench/internal/system"
+)
+
+func connectNATS(ctx context.Context, node *system.Node, topic system.Topic, valueBytes int) (publish, error) {
+	s, err := dial(ctx, node.Address)
+	if err != nil {
+		return nil, err
+	}
+	inbox := nats.NewInbox()
+	if _, err := fmt.Fprintf(s, "CONNECT {\"verbose\":false}\r\nSUB %s 1\r\n", inbox); err != nil {
+		return nil, err
+	}
+	head := fmt.Sprintf("PUB %s %s %d\r\n", system.StreamOf(topic.Name, 0), inbox, valueBytes)
+	return func(value []byte) (int64, error) {
+		s.out = append(append(append(s.out[:0], head...), value...), "\r\n"...)
+		if _, err := s.Write(s.out); err != nil {
+			return 0, err
+		}
+		reply, err := s.message()
+		if err != nil {
+			return 0, err
+		}
+		if bytes.Contains(reply, []byte(`"error"`)) {
+			return 0, fmt.Errorf("a publish was refused: %.300s", reply)
+		}
+		sequence, err := number(reply, `"seq":`)
+		return sequence - 1, err
+	}, nil
+}
+
+// message returns the payload of the next NATS message, and keeps the connection alive meanwhile.
+func (s *socket) message() ([]byte, error) {
+	for {
+		line, err := s.reader.ReadSlice('\n')
+		if err != nil {
+			return nil, err
+		}
+		line = bytes.TrimSpace(line)
+		switch {
+		case bytes.HasPrefix(line, []byte("MSG ")):
+			length, err := strconv.Atoi(string(line[bytes.LastIndexByte(line, ' ')+1:]))
+			if err != nil {
+				return nil, err
+			}
+			return s.take(length + len("\r\n"))
+		case bytes.Equal(line, []byte("PING")):
+			if _, err := s.Write([]byte("PONG\r\n")); err != nil {
+				return nil, err
+			}
+		case !bytes.HasPrefix(line, []byte("INFO ")):
+			return nil, fmt.Errorf("NATS said %.300q", line)
+		}
+	}
+}
+
+func consumeBack(ctx context.Context, cluster *system.Cluster, topic system.Topic, count int64, visit func(int64, []byte) error) error {
+	conn, err := nats.Connect(cluster.Nodes[0].Address, nats.NoReconnect())
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	js, err := jetstream.New(conn)
+	if err != nil {
+		return err
+	}
+	consumer, err := js.OrderedConsumer(ctx, system.StreamOf(topic.Name, 0), jetstream.OrderedConsumerConfig{})
+	if err != nil {
+		return err
+	}
+	messages, err := consumer.Messages()
+	if err != nil {
+		return err
+	}
+	defer messages.Stop()
+	for range count {
+		message, err := messages.Next(jetstream.NextContext(ctx))
+		if err != nil {
+			return err
+		}
+		place, err := message.Metadata()
+		if err != nil {
+			return err
+		}
+		if err := visit(int64(place.Sequence.Stream)-1, message.Data()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
