@@ -17,7 +17,7 @@ fn json(cluster: &Cluster, command: &str) -> Value {
 
 #[track_caller]
 fn fails(cluster: &Cluster, command: &str, code: i32, why: &str) {
-    let ran = run(cluster, command);
+    let ran = run(cluster, &format!("{command} --retry-for 0s"));
     assert!(
         ran.code == Some(code) && ran.stderr.contains(why),
         "{}",
