@@ -13,7 +13,8 @@ const ROWS: &[&[&str]] = &[
     &["partition", "cluster", "groups"],
     &["replica"],
     &["storage", "peer", "paxos"],
-    &["record", "auth", "config", "telemetry", "fault"],
+    &["telemetry"],
+    &["record", "auth", "config", "fault"],
     &["ids"],
 ];
 
@@ -35,9 +36,13 @@ fn trespasses<'a>(folder: &str, text: &'a str) -> Vec<&'a str> {
         .lines()
         .filter(|line| !line.trim_start().starts_with("//"));
     let paths = code.flat_map(|line| line.split("crate::").skip(1));
-    let used = paths.filter_map(|path| path.split(|c: char| !c.is_alphanumeric()).next());
-    used.filter(|used| *used != folder && row(used).is_none_or(|row| row <= own))
-        .collect()
+    let names = |path: &'a str| {
+        let count = if path.starts_with('{') { usize::MAX } else { 1 };
+        path.split(|c: char| !c.is_alphanumeric() && c != '_')
+            .take(count)
+    };
+    let is_barred = |used: &&str| *used != folder && row(used).is_some_and(|row| row <= own);
+    paths.flat_map(names).filter(is_barred).collect()
 }
 
 #[test]
@@ -59,6 +64,6 @@ fn no_folder_uses_one_beside_or_above_it() {
 
 #[test]
 fn an_import_from_above_or_beside_is_noticed() {
-    let text = "use crate::ids::Term;\nuse crate::broker::Broker;\ncrate::peer::greet()";
+    let text = "use crate::ids::Term;\nuse crate::{broker, fault};\ncrate::peer::greet()";
     assert_eq!(trespasses("storage", text), ["broker", "peer"]);
 }
