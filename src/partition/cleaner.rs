@@ -44,11 +44,14 @@ enum Stage {
 }
 
 impl View {
-    pub fn needs_cleaning(&self, rows: Rows) -> bool {
+    pub fn is_clean(&self, rows: Rows) -> bool {
         let compaction = &self.upkeep.compaction;
-        let lags =
-            rows.cleaned.end < compaction.goal.offset || rows.cleaned.purged < compaction.purged;
-        lags && rows.floor >= compaction.goal.index
+        rows.cleaned.end >= compaction.goal.offset && rows.cleaned.purged >= compaction.purged
+    }
+
+    /// Whether a pass is due, and the floor allows it.
+    pub fn needs_cleaning(&self, rows: Rows) -> bool {
+        !self.is_clean(rows) && rows.floor >= self.upkeep.compaction.goal.index
     }
 }
 

@@ -8,3 +8,4 @@ mod http_api;
 mod http_refusals;
 mod kafka;
 mod kafka_groups;
+mod retention;

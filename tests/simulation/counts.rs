@@ -17,7 +17,7 @@ situations! {
     Crashes, CrashesInMidWrite, PowerCuts, Leaves, Pauses, Cuts, BrokenConnections, Strays,
     HungDisks, Stalls, FlippedBits, Wipes, Renunciations, Joins, Outages,
     TopicsCreated, ReplicasDestroyed, Acknowledged, Deduplicated, NotWritten,  UnknownOutcomes,
-    Confirmed, Consumed,
+    Confirmed, Consumed, FullDisks, StartsMoved, Rewrites, Purges, TablesCompared,
 }
 
 pub struct Counts([u64; ALL.len()]);

@@ -23,13 +23,14 @@ pub enum Fault {
     SlowNetwork,
     SlowDisk,
     HangDisk,
+    FillDisk,
     Wipe,
     Rot,
 }
 
 use Fault::*;
 
-const ALL: [Fault; 16] = [
+const ALL: [Fault; 17] = [
     Crash,
     Crash,
     PowerCut,
@@ -44,6 +45,7 @@ const ALL: [Fault; 16] = [
     SlowNetwork,
     SlowDisk,
     HangDisk,
+    FillDisk,
     Wipe,
     Rot,
 ];
@@ -109,6 +111,11 @@ impl Fault {
             (HangDisk, _) => {
                 cluster.counts.note(Count::HungDisks);
                 cluster.hang_disk(node, 2 * duration);
+            }
+            (FillDisk, _) => {
+                cluster.counts.note(Count::FullDisks);
+                cluster.nodes[node].disk_full_until = cluster.now() + 2 * duration;
+                cluster.stir();
             }
             (Wipe, Some(node)) => {
                 cluster.counts.note(Count::Wipes);

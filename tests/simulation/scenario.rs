@@ -23,7 +23,8 @@ const PROGRESS_LIMIT: Time = 10 * SECOND;
 const FAILOVER_LIMIT: Time = 2500 * MS;
 
 /// The situations that a fault lies in wait for.
-const CUES: [Count; 8] = [
+const CUES: [Count; 9] = [
+    Count::Rewrites,
     Count::Elections,
     Count::HandOvers,
     Count::Truncations,

@@ -2,7 +2,9 @@
 //! message begins with the name of the property.
 
 mod raft;
+mod retained;
 mod settled;
 
 pub use raft::Raft;
+pub use retained::check_retained;
 pub use settled::check_settled;

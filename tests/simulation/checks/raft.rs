@@ -10,6 +10,7 @@ use protobuf::Message;
 use raft::eraftpb::{ConfChange, ConfChangeType, MessageType};
 use rustc_hash::FxHashMap;
 
+use super::retained::is_left_of;
 use crate::cluster::replica::{Output, Seen};
 use crate::counts::{Count, Counts};
 use crate::trace::Named;
@@ -284,7 +285,12 @@ impl Group {
             Change::Repair(entry) => {
                 counts.note(Count::Repairs);
                 let written = self.written.get(&(entry.index, entry.term));
-                assert_eq!(written.map(|it| &it.0), Some(entry), "log matching: g{id}");
+                let is_written = written.is_some_and(|it| is_left_of(entry, &it.0));
+                assert!(is_written, "log matching: g{id} {entry:?}");
+            }
+            Change::Rewrite(rows) => {
+                counts.note(Count::Rewrites);
+                rows.iter().for_each(|it| self.check_is_committed(it));
             }
             Change::Trim { .. } => counts.note(Count::Trims),
             _ => {}
@@ -318,8 +324,8 @@ impl Group {
 
     fn check_is_committed(&self, entry: &Entry) {
         let committed = self.committed.get(entry.index.0 as usize);
-        let committed = committed.map(|it| &it.entry);
-        assert_eq!(committed, Some(entry), "state-machine safety: g{}", self.id);
+        let is_committed = committed.is_some_and(|it| is_left_of(entry, &it.entry));
+        assert!(is_committed, "state-machine safety: g{} {entry:?}", self.id);
     }
 
     fn check_completeness(&self, leader: ReplicaId, term: Term, shadow: &Shadow) {

@@ -1,8 +1,10 @@
 //! What must hold once a healed cluster has nothing left to do.
 
+use plait::cluster::Placement;
 use plait::ids::{GroupId, LogIndex, ReplicaId};
 use plait::storage::{Read, Seek};
 
+use super::check_retained;
 use crate::cluster::{Cluster, node_id, place_of};
 use crate::trace::Named;
 
@@ -24,9 +26,19 @@ pub fn check_settled(cluster: &mut Cluster) {
             placement.group
         );
     }
-    for placement in state.placements() {
-        for replica in &placement.replicas {
-            check_disk(cluster, placement.group, *replica);
+    for topic in state.topics() {
+        for Placement {
+            group, replicas, ..
+        } in &topic.partitions
+        {
+            for &replica in replicas {
+                if topic.config.is_empty() {
+                    check_disk(cluster, *group, replica);
+                } else {
+                    let left = check_retained(cluster, place_of(replica.node()), *group);
+                    assert!(left.is_some(), "convergence: g{group} is still damaged");
+                }
+            }
         }
     }
     for node in 0..cluster.nodes.len() {

@@ -51,6 +51,11 @@ impl Cluster {
         process.is_some_and(|it| it.store.queue.len() < self.plan.queued_writes)
     }
 
+    pub fn is_synced(&self, node: usize) -> bool {
+        self.running(node)
+            .is_some_and(|it| it.store.busy_since.is_none())
+    }
+
     pub(super) fn write(&mut self, node: usize, mut write: Write, mut token: Option<u64>) {
         match self.plan.planted {
             Some(Planted::AcknowledgeBeforeSync) => {

@@ -1,19 +1,21 @@
 //! The replicas on a node: what reaches them, and what comes of it.
 
+use std::any::Any;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use plait::cluster::{ClusterState, Controller};
 use plait::ids::{GroupId, LogIndex, Moment, NodeId, ReplicaId};
 use plait::node::Order;
+use plait::partition::{Partition, View};
 use plait::peer::{Lane, SendError};
-use plait::replica::{Ask, Claim, Envelope, Input, Machine, Message, Refusal};
+use plait::replica::{Ask, Claim, Envelope, Input, Machine, Message, Refusal, Rewrite, Status};
 use plait::storage::{Change, RecoveredGroup, Write};
 use plait::with_machine;
 use rand::Rng;
 
 use super::network::Packet;
-use super::replica::{CoreOf, Mail, Output, Replica, Seen};
+use super::replica::{CoreOf, Digested, Mail, Output, Replica, Seen};
 use super::{Cluster, Notice, Outcome, Task, Ticket, node_id, place_of};
 use crate::agenda::MS;
 use crate::counts::Count;
@@ -110,13 +112,34 @@ impl Cluster {
         ask: Ask<M::Request>,
         ticket: Ticket,
     ) {
+        self.request::<M>(node, group, Input::Ask(ask, ticket), ticket);
+    }
+
+    fn request<M: Machine>(
+        &mut self,
+        node: usize,
+        group: GroupId,
+        input: Input<Digested<M>, Ticket>,
+        ticket: Ticket,
+    ) {
         let now = self.moment(node);
         let Some(hosted) = self.hosted(node, group) else {
             return self.answer(ticket, Err(Refusal::NotLeader));
         };
         hosted.owed.push(ticket);
-        hosted.core.core::<M>().step(Input::Ask(ask, ticket), now);
+        hosted.core.core::<M>().step(input, now);
         self.flush_soon(node, group);
+    }
+
+    /// A partition's status, unless it has inputs to flush.
+    pub fn partition(&self, node: usize, group: GroupId) -> Option<Status<(View, u64)>> {
+        let hosted = self.replica(node, group).filter(|it| !it.is_flush_coming)?;
+        let core: &dyn Any = &*hosted.core;
+        core.downcast_ref().map(CoreOf::<Partition>::status)
+    }
+
+    pub fn rewrite(&mut self, node: usize, group: GroupId, rewrite: Rewrite, ticket: Ticket) {
+        self.request::<Partition>(node, group, Input::Rewrite(rewrite, ticket), ticket);
     }
 
     pub(super) fn tell(&mut self, node: usize, group: GroupId, mail: Mail) {

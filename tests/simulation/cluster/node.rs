@@ -51,6 +51,8 @@ pub struct Node {
     pub is_disk_failing: bool,
     pub disk_hung_until: Time,
     pub disk_slow_until: Time,
+    /// Until then it tells its peers that it has no room for records.
+    pub disk_full_until: Time,
     pub(super) backlog: Vec<Task>,
 }
 
@@ -100,6 +102,7 @@ impl Node {
             is_disk_failing: false,
             disk_hung_until: 0,
             disk_slow_until: 0,
+            disk_full_until: 0,
             backlog: Vec::new(),
         }
     }
@@ -111,6 +114,7 @@ impl Node {
     pub(super) fn recover(&mut self) {
         (self.paused_until, self.disk_hung_until) = (0, 0);
         (self.disk_slow_until, self.is_kept_down) = (0, false);
+        self.disk_full_until = 0;
         self.directory.disk.fail_after(u32::MAX);
     }
 }

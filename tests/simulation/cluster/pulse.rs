@@ -33,7 +33,7 @@ impl Cluster {
             && self.nodes.iter().all(|node| {
                 let trusted = node.process.as_ref().map(|it| it.sessions.trusted.len());
                 let is_well = node.paused_until.max(node.disk_hung_until) <= since;
-                is_well && trusted == Some(self.nodes.len() - 1)
+                is_well && node.disk_full_until <= since && trusted == Some(self.nodes.len() - 1)
             })
     }
 
@@ -50,14 +50,17 @@ impl Cluster {
             self.process(node).pulse_at = None;
             return;
         }
-        let now = self.moment(node);
+        let (now, full) = (
+            self.moment(node),
+            self.now() < self.nodes[node].disk_full_until,
+        );
         let process = self.process(node);
         let busy_since = process.store.busy_since;
         let is_stalled = busy_since.is_some_and(|since| now - since > STALL_LIMIT);
         let condition = Condition {
             synced_frame: process.store.synced_frame(),
             ready: true,
-            full: false,
+            full,
             stalled: is_stalled.then(|| "journal".into()),
         };
         let begins_stall = is_stalled && !process.liveness.is_stalled();

@@ -1,6 +1,7 @@
 //! The cluster's clients. Each checks what it is told against what has committed.
 
 mod consumer;
+mod keeper;
 mod probe;
 mod producer;
 mod topics;
@@ -47,11 +48,18 @@ pub fn draw(cluster: &mut Cluster) -> Vec<Box<dyn Workload>> {
     for _ in 0..cluster.rng.random_range(1..=3) {
         all.push(Box::new(producer::Producer::draw(cluster)));
     }
+    if cluster.rng.random() {
+        all.push(Box::new(keeper::Keeper::draw(cluster)));
+    }
     all
 }
 
+/// One that keeps every record.
 fn any_partition(cluster: &mut Cluster) -> Option<GroupId> {
-    let groups = cluster.state.placements().map(|placed| placed.group);
+    let topics = cluster.state.topics().filter(|it| it.config.is_empty());
+    let groups = topics
+        .flat_map(|it| &it.partitions)
+        .map(|placed| placed.group);
     groups.choose(&mut cluster.rng)
 }
 
