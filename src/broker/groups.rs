@@ -16,7 +16,9 @@ use crate::auth::Principal;
 use crate::cluster::ClusterState;
 use crate::groups::membership::Leave;
 use crate::groups::offsets::{Mark, Seek};
-use crate::groups::{Denial, MemberSummary, Phase, Protocol, Slot, Summary, Who, check_name};
+use crate::groups::{
+    Denial, MemberSummary, Phase, Protocol, Slot, Summary, Who, check_name, roll_call,
+};
 use crate::ids::{GroupId, NodeId, Offset, PartitionIndex, Service, Timestamp};
 
 /// A report goes out without the part of a node that takes longer than this.
@@ -44,6 +46,15 @@ pub struct Progress {
     pub end: Option<Offset>,
     /// Its place in the group's members.
     pub member: Option<usize>,
+}
+
+impl GroupView {
+    pub fn check_empty(&self) -> Result<(), Error> {
+        match self.members.is_empty() {
+            true => Ok(()),
+            false => Err(Denial::Live(roll_call(self.members.iter().map(|own| &own.id))).into()),
+        }
+    }
 }
 
 impl Progress {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 
-use super::{output, topic};
+use super::{group, member, output, topic};
 use crate::client::{self, Client, MAX_READ_PARTITIONS, Page, Reader, Start, write_stored};
 
 /// Short enough that a frozen node is told from a quiet topic by the client's timeout.
@@ -21,6 +21,7 @@ Examples:
   plait consume events                # From the start, and then follow
   plait consume events -e             # All that is there now
   plait consume events -o -10 --json  # The last ten of each partition, and then follow
+  plait consume events -g billing     # From where the group left off
   plait consume events -o @2026-01-31T09:00:00Z -n 100")]
 pub struct Consume {
     #[arg(value_parser = topic::name)]
@@ -44,10 +45,19 @@ pub struct Consume {
     /// Read only this partition
     #[arg(short, long, value_parser = clap::value_parser!(i32).range(0..))]
     partition: Option<i32>,
+    /// Share the topic with this group's other members, and commit what has been printed. -o then
+    /// counts only in partitions that the group has no offset for
+    #[arg(short, long, value_parser = group::name, conflicts_with = "partition")]
+    group: Option<String>,
 }
 
 impl Consume {
     pub async fn run(self, client: &Client, json: bool) -> anyhow::Result<()> {
+        let mut left = self.count.unwrap_or(u64::MAX);
+        if let Some(group) = &self.group {
+            let member = member::join(client, group, &self.topic, self.offset);
+            return member::consume(member, left, self.exit, |page| lines(page, json)).await;
+        }
         let (first, last) = match self.partition {
             Some(partition) => (partition, partition),
             None => (
@@ -56,7 +66,6 @@ impl Consume {
             ),
         };
         let wait = if self.exit { Duration::ZERO } else { POLL_WAIT };
-        let mut left = self.count.unwrap_or(u64::MAX);
         let mut reads = FuturesUnordered::new();
         for from in (first..=last).step_by(MAX_READ_PARTITIONS as usize) {
             let to = last.min(from.saturating_add(MAX_READ_PARTITIONS - 1));
@@ -66,31 +75,35 @@ impl Consume {
                 wait,
             ));
         }
-        let mut text = Vec::new();
         while left > 0
             && let Some((page, reader)) = reads.next().await
         {
-            let page = page?;
-            text.clear();
-            for (partition, record) in page
-                .records
-                .iter()
-                .take(left.try_into().unwrap_or(usize::MAX))
-            {
-                match json {
-                    true => write_stored(&mut text, *partition, record),
-                    false => text.extend_from_slice(record.value.as_deref().unwrap_or_default()),
-                }
-                text.push(b'\n');
-                left -= 1;
-            }
-            output::bytes(&text)?;
+            let mut page = page?;
+            page.records.truncate(left.try_into().unwrap_or(usize::MAX));
+            left -= page.records.len() as u64;
+            output::bytes(&lines(&page, json))?;
             if !(self.exit && page.caught_up) {
                 reads.push(read(reader, left, wait));
             }
         }
         Ok(())
     }
+}
+
+fn lines(page: &Page, json: bool) -> Vec<u8> {
+    let payloads = page
+        .records
+        .iter()
+        .map(|(_, record)| record.payload_bytes() + 1);
+    let mut text = Vec::with_capacity(payloads.sum());
+    for (partition, record) in &page.records {
+        match json {
+            true => write_stored(&mut text, *partition, record),
+            false => text.extend_from_slice(record.value.as_deref().unwrap_or_default()),
+        }
+        text.push(b'\n');
+    }
+    text
 }
 
 async fn read(

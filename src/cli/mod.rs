@@ -5,8 +5,10 @@
 
 mod consume;
 mod dev;
+mod group;
 mod health;
 mod input;
+mod member;
 mod output;
 mod partition;
 mod produce;
@@ -72,6 +74,9 @@ enum Command {
     Partition(partition::Partition),
     Produce(produce::Produce),
     Consume(consume::Consume),
+    /// List, describe, seek and delete consumer groups
+    #[command(subcommand)]
+    Group(group::Group),
     /// Look at the cluster as a whole
     #[command(subcommand)]
     Cluster(Cluster),
@@ -123,6 +128,7 @@ impl Cli {
             Command::Partition(partition) => block_on(partition.run(&client()?, json)),
             Command::Produce(produce) => block_on(produce.run(&client()?, json)),
             Command::Consume(consume) => block_on(consume.run(&client()?, json)),
+            Command::Group(group) => block_on(group.run(&client()?, json)),
             Command::Cluster(Cluster::Health(health)) => block_on(health.run(&client()?, json)),
         }
     }

@@ -1,10 +1,13 @@
 //! What commands print, and where.
 
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 
+use anyhow::ensure;
 use comfy_table::{Table, presets};
 use serde::Serialize;
+
+use super::Usage;
 
 /// Whoever read stdout has had enough, as `head` does. That is no failure.
 #[derive(Debug, thiserror::Error)]
@@ -34,6 +37,28 @@ pub fn line(text: impl Display) -> anyhow::Result<()> {
 
 pub fn json(document: &impl Serialize) -> anyhow::Result<()> {
     line(serde_json::to_string(document)?)
+}
+
+pub fn show<T: Serialize>(reply: &T, as_json: bool, text: fn(&T) -> String) -> anyhow::Result<()> {
+    if as_json {
+        json(reply)
+    } else {
+        line(text(reply))
+    }
+}
+
+/// Asks before something is deleted, with its `contents`.
+pub fn confirm(kind: &str, name: &str, contents: &str) -> anyhow::Result<()> {
+    let unasked = format!("deleting {name} destroys its {contents}; add --yes to go ahead");
+    ensure!(io::stdin().is_terminal(), Usage(unasked));
+    note(format_args!(
+        "Delete {kind} {name} and all of its {contents}? [y/N]"
+    ));
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    let agrees = matches!(&*answer.trim().to_lowercase(), "y" | "yes");
+    ensure!(agrees, "nothing was deleted");
+    Ok(())
 }
 
 /// A line on stderr. Unlike `eprintln!`, it does not panic if that is closed.

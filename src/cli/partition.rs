@@ -1,6 +1,7 @@
 //! `plait partition`.
 
-use super::topic::{name, show};
+use super::output::show;
+use super::topic::name;
 use crate::client::{Client, LeaderTransfer, TransferLeader};
 use crate::ids::NodeId;
 

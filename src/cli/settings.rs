@@ -6,8 +6,8 @@ use anyhow::ensure;
 use serde_json::Value;
 
 use super::Usage;
-use super::output::{cell, table};
-use super::topic::{setting, show};
+use super::output::{cell, show, table};
+use super::topic::setting;
 use crate::client::{AlterConfig, Client, ConfigInfo};
 
 #[derive(clap::Args)]

@@ -1,11 +1,9 @@
 //! `plait topic`.
 
-use std::io::{IsTerminal, stdin};
-
 use anyhow::ensure;
 
 use super::Usage;
-use super::output::{self, cell, note, plural, table};
+use super::output::{cell, confirm, note, plural, show, table};
 use super::settings::{self, Edits};
 use crate::client::{
     self, AddPartitions, Client, CreateTopic, TopicDescription, TopicInfo, TopicList,
@@ -174,7 +172,7 @@ impl Topic {
             Self::Delete { name, yes } => {
                 if !yes {
                     look_up(client, &name).await?;
-                    confirm_deletion(&name)?;
+                    confirm("topic", &name, "records")?;
                 }
                 let topic: TopicInfo = client.delete(&["v1", "topics", &name]).await?;
                 show(&topic, json, |topic| {
@@ -183,35 +181,6 @@ impl Topic {
             }
         }
     }
-}
-
-pub fn show<T: serde::Serialize>(
-    reply: &T,
-    json: bool,
-    text: fn(&T) -> String,
-) -> anyhow::Result<()> {
-    if json {
-        output::json(reply)
-    } else {
-        output::line(text(reply))
-    }
-}
-
-fn confirm_deletion(name: &str) -> anyhow::Result<()> {
-    let unasked = Usage(format!(
-        "deleting {name} destroys its records; add --yes to go ahead"
-    ));
-    ensure!(stdin().is_terminal(), unasked);
-    note(format_args!(
-        "Delete topic {name} and all of its records? [y/N]"
-    ));
-    let mut answer = String::new();
-    stdin().read_line(&mut answer)?;
-    ensure!(
-        matches!(&*answer.trim().to_lowercase(), "y" | "yes"),
-        "nothing was deleted"
-    );
-    Ok(())
 }
 
 fn warn(topic: &TopicInfo) {

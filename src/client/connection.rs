@@ -125,7 +125,15 @@ impl Client {
     }
 
     pub async fn delete<T: DeserializeOwned>(&self, path: &[&str]) -> Result<T, Error> {
-        self.call(Method::DELETE, path, &[], Bytes::new()).await
+        self.delete_with(path, &[]).await
+    }
+
+    pub async fn delete_with<T: DeserializeOwned>(
+        &self,
+        path: &[&str],
+        query: &[(&str, String)],
+    ) -> Result<T, Error> {
+        self.call(Method::DELETE, path, query, Bytes::new()).await
     }
 
     /// Asks each node at most once, and gives each only `timeout` to answer.
@@ -252,7 +260,18 @@ impl Client {
 
 fn may_repeat(request: &Request<'_>, error: &Error) -> bool {
     let is_passing = !matches!(error, Error::Refused(problem) if !problem.retriable);
-    is_passing && (request.method == Method::GET || error.outcome() == Outcome::NotWritten)
+    let is_idempotent = request.method == Method::GET
+        || matches!(
+            request.path,
+            [
+                "v1",
+                "groups",
+                _,
+                "poll" | "commit" | "seek" | "members",
+                ..
+            ]
+        );
+    is_passing && (is_idempotent || error.outcome() == Outcome::NotWritten)
 }
 
 /// The time that is left for trying one request again.

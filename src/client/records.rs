@@ -113,20 +113,25 @@ impl Reader<'_> {
         let reply = self.client.send(&request).await?;
         let text = str::from_utf8(&reply).map_err(Error::garbled)?;
         let page: JsonPage = serde_json::from_str(text).map_err(Error::garbled)?;
-        let mut records = Vec::with_capacity(page.records.len());
-        for record in page.records {
-            let partition = record.partition.unwrap_or_default();
-            let record = record
-                .decode(&reply, Timestamp::NONE)
-                .map_err(Error::garbled)?;
-            records.push((partition, record));
-        }
+        let records = decode_records(page.records, &reply)?;
         self.position = vec![("cursor", page.cursor)];
         Ok(Page {
             records,
             caught_up: page.caught_up,
         })
     }
+}
+
+pub(super) fn decode_records(
+    records: Vec<JsonRecord<'_>>,
+    reply: &Bytes,
+) -> Result<Vec<(PartitionIndex, Record)>, Error> {
+    let each = records.into_iter().map(|record| {
+        let partition = record.partition.unwrap_or_default();
+        let record = record.decode(reply, Timestamp::NONE);
+        Ok((partition, record.map_err(Error::garbled)?))
+    });
+    each.collect()
 }
 
 #[cfg(test)]

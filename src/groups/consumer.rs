@@ -88,14 +88,18 @@ impl Action for Beat {
 }
 
 impl Beat {
-    /// The answer, if the heartbeat changes nothing and so need not be written.
+    /// The answer, if the heartbeat changes nothing and so need not be written. A deposed leader
+    /// may give it too, so it never tells a member of partitions that it does not own.
     pub fn echo(&self, group: &Group) -> Option<Pulse> {
         self.check().ok().filter(|()| self.who.epoch > JOINING)?;
         let known = group.member(&self.who).ok()?;
         let former = known.consumer().filter(|own| own.epoch == self.who.epoch)?;
         let (member, own) = self.update(Some(known)).ok()?;
         let own = own.reconciled(group, self.owned.as_ref());
-        (member.with_consumer(own) == *known).then(|| self.pulse(group, Some(former), former))
+        let pulse = self.pulse(group, Some(former), former);
+        let is_owned = |told: &Vec<Slot>| self.owned.iter().flatten().eq(told);
+        let is_news = !pulse.assignment.as_ref().is_none_or(is_owned);
+        (member.with_consumer(own) == *known && !is_news).then_some(pulse)
     }
 
     fn check(&self) -> Result<(), Denial> {
@@ -223,7 +227,6 @@ impl Beat {
         let says_all = self.rebalance_timeout.is_some() && self.owned.is_some();
         let knows = !says_all
             && self.who.epoch == own.epoch
-            && own.revoking.is_empty()
             && former.is_some_and(|former| former.assigned().eq(own.assigned()));
         let waits = group.head.newcomers.is_some() || !own.is_reconciled(group.head.assigned_epoch);
         Pulse {

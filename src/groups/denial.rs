@@ -96,7 +96,7 @@ pub enum Denial {
 }
 
 /// `"a", "b" and 3 more`.
-pub(super) fn roll_call<'a>(ids: impl ExactSizeIterator<Item = &'a String>) -> String {
+pub fn roll_call<'a>(ids: impl ExactSizeIterator<Item = &'a String>) -> String {
     let unnamed = ids.len().saturating_sub(NAMED_MEMBERS);
     let named = Vec::from_iter(ids.take(NAMED_MEMBERS).map(|id| format!("{id:?}"))).join(", ");
     match unnamed {

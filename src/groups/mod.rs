@@ -28,7 +28,7 @@ mod timers;
 
 pub use assignor::Assignor;
 pub use catalog::{Catalog, Listing};
-pub use denial::Denial;
+pub use denial::{Denial, roll_call};
 pub use group::{Committed, Group, Phase, Protocol, Slot};
 pub use limits::check_name;
 pub use machine::{Applied, Coordinator, Reply, Request};

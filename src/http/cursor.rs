@@ -136,7 +136,7 @@ impl FromStr for Cursor {
     }
 }
 
-async fn resolve(
+pub async fn resolve(
     caller: &Caller,
     topic: &Arc<Topic>,
     partition: PartitionIndex,

@@ -11,8 +11,10 @@ mod cursor;
 mod failure;
 mod follow;
 mod gate;
+mod groups;
 mod offload;
 mod page;
+mod poll;
 mod produce;
 mod query;
 mod read;
@@ -101,6 +103,16 @@ fn routes(app: &mut ServiceConfig) {
                 .get(admin::defaults)
                 .post(admin::alter_defaults),
         )
+        .service(at("/v1/groups").get(groups::list))
+        .service(
+            at("/v1/groups/{group}")
+                .get(groups::describe)
+                .delete(groups::delete),
+        )
+        .service(at("/v1/groups/{group}/poll").post(poll::poll))
+        .service(at("/v1/groups/{group}/commit").post(poll::commit))
+        .service(at("/v1/groups/{group}/seek").post(groups::seek))
+        .service(at("/v1/groups/{group}/members/{member}").delete(groups::remove_member))
         .service(at("/v1/health").get(status::cluster))
         .service(at("/v1/faults").post(status::inject))
         .service(at("/health/live").get(status::live).head(status::live))

@@ -63,31 +63,24 @@ impl Reading {
         room_bytes: usize,
         record_limit_bytes: usize,
     ) -> Result<Vec<u8>, Failure> {
-        let left_before = self.left;
         let mut page = Vec::new();
         if self.format == Format::Document {
             page.extend_from_slice(br#"{"records":["#);
         }
-        'page: for source in stored {
-            for record in source.records() {
-                let record = record?;
-                let is_first = self.left == left_before;
-                // Escaping is not counted, and leaves a page a little over at times.
-                if !is_first && page.len() + record.payload_bytes() > room_bytes {
-                    break 'page;
-                }
-                if record.payload_bytes() > record_limit_bytes {
-                    return Err(too_large_for_json(&record).in_partition(source.partition));
-                }
-                self.cursor
-                    .advance(source.partition, Offset(record.offset.0 + 1));
-                self.write(&mut page, source.partition, &record, is_first);
+        let whole = fill(
+            &mut page,
+            stored,
+            self.left,
+            room_bytes,
+            record_limit_bytes,
+            |page, partition, record, is_first| {
+                self.cursor.advance(partition, Offset(record.offset.0 + 1));
+                self.write(page, partition, record, is_first);
                 self.left -= 1;
-                if self.left == 0 {
-                    break 'page;
-                }
-            }
-            // Offsets that hold no record must be passed too, or the read would never move on.
+            },
+        )?;
+        // Offsets that hold no record must be passed too, or the read would never move on.
+        for source in whole {
             if source.spanned_end() > self.cursor.offset(source.partition) {
                 self.cursor.advance(source.partition, source.spanned_end());
             }
@@ -138,6 +131,37 @@ impl Reading {
     fn has_event_ids(&self) -> bool {
         self.cursor.partition_count() <= MOST_PARTITIONS_FOR_EVENT_IDS
     }
+}
+
+/// Has `write` add records to a page, telling it which is the first, until there are `limit` or
+/// the page is full. Returns the partitions whose records all went in.
+pub fn fill<'a>(
+    page: &mut Vec<u8>,
+    stored: &'a [Stored],
+    limit: u64,
+    room_bytes: usize,
+    record_limit_bytes: usize,
+    mut write: impl FnMut(&mut Vec<u8>, PartitionIndex, &Record, bool),
+) -> Result<&'a [Stored], Failure> {
+    let mut count = 0;
+    for (place, source) in stored.iter().enumerate() {
+        for record in source.records() {
+            let record = record?;
+            // Escaping is not counted, and leaves a page a little over at times.
+            if count > 0 && page.len() + record.payload_bytes() > room_bytes {
+                return Ok(&stored[..place]);
+            }
+            if record.payload_bytes() > record_limit_bytes {
+                return Err(too_large_for_json(&record).in_partition(source.partition));
+            }
+            write(page, source.partition, &record, count == 0);
+            count += 1;
+            if count == limit {
+                return Ok(&stored[..place]);
+            }
+        }
+    }
+    Ok(stored)
 }
 
 /// Only a compressed batch can hold such a record.

@@ -23,8 +23,8 @@ use crate::broker::Topic;
 use crate::client::Start;
 use crate::ids::Offset;
 
-const DEFAULT_LIMIT: u64 = 1000;
-const LONGEST_POLL: Duration = Duration::from_secs(60);
+pub const DEFAULT_LIMIT: u64 = 1000;
+pub const LONGEST_POLL: Duration = Duration::from_secs(60);
 
 pub async fn records(caller: Caller, request: HttpRequest, name: Path<String>) -> Reply {
     let query = Query::of(

@@ -5,6 +5,7 @@ mod cli;
 mod founding;
 pub mod harness;
 mod http_api;
+mod http_groups;
 mod http_refusals;
 mod kafka;
 mod kafka_groups;

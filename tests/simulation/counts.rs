@@ -18,6 +18,7 @@ situations! {
     HungDisks, Stalls, FlippedBits, Wipes, Renunciations, Joins, Outages,
     TopicsCreated, ReplicasDestroyed, Acknowledged, Deduplicated, NotWritten,  UnknownOutcomes,
     Confirmed, Consumed, FullDisks, StartsMoved, Rewrites, Purges, TablesCompared,
+    OffsetsCommitted, Shares, QuietFailovers,
 }
 
 pub struct Counts([u64; ALL.len()]);

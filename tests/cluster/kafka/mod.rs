@@ -4,6 +4,7 @@ mod admin;
 mod bad_input;
 mod clients;
 mod failover;
+mod groups;
 mod overload;
 mod requests;
 pub mod stock;

@@ -106,7 +106,7 @@ fn every_version_of_the_discovery_apis_is_served() {
             .coordinators
             .first()
             .map_or(answer.error_code, |first| first.error_code);
-        assert_eq!(error(code), Some(CoordinatorNotAvailable));
+        assert_eq!(error(code), None);
     }
     let mut ids = Vec::new();
     for version in 0..=5 {

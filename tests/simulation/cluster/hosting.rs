@@ -142,6 +142,11 @@ impl Cluster {
         self.request::<Partition>(node, group, Input::Rewrite(rewrite, ticket), ticket);
     }
 
+    /// What readers on a node see of a group's state.
+    pub fn view<M: Machine>(&mut self, node: usize, group: GroupId) -> Option<M::View> {
+        Some(self.hosted(node, group)?.core.core::<M>().status().view.0)
+    }
+
     pub(super) fn tell(&mut self, node: usize, group: GroupId, mail: Mail) {
         let (now, planted) = (self.moment(node), self.plan.planted);
         let Some(hosted) = self.hosted(node, group) else {

@@ -128,7 +128,7 @@ impl Cluster {
         self.nodes[node].process.as_mut().expect("the node runs")
     }
 
-    pub(super) fn moment(&self, node: usize) -> Moment {
+    pub fn moment(&self, node: usize) -> Moment {
         self.nodes[node].clock.read(self.now())
     }
 

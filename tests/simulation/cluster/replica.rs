@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use plait::ids::{LogIndex, Moment, ReplicaId};
@@ -137,6 +138,8 @@ impl<M: Machine> Machine for Digested<M> {
     type View = (M::View, u64);
 
     const HOLDS_RECORDS: bool = M::HOLDS_RECORDS;
+    const FOLLOWERS_ACT: bool = M::FOLLOWERS_ACT;
+    const GATHER: Duration = M::GATHER;
 
     fn restore(keys: &[(Bytes, Bytes)]) -> Result<Self, String> {
         let machine = M::restore(keys)?;

@@ -1,6 +1,7 @@
 //! The cluster's clients. Each checks what it is told against what has committed.
 
 mod consumer;
+mod groups;
 mod keeper;
 mod probe;
 mod producer;
@@ -44,6 +45,7 @@ pub fn draw(cluster: &mut Cluster) -> Vec<Box<dyn Workload>> {
     let mut all: Vec<Box<dyn Workload>> = vec![
         Box::new(topics::Topics::default()),
         Box::new(consumer::Consumer::default()),
+        Box::new(groups::Groups::draw(cluster)),
     ];
     for _ in 0..cluster.rng.random_range(1..=3) {
         all.push(Box::new(producer::Producer::draw(cluster)));

@@ -1,0 +1,97 @@
+//! `plait consume -g`: poll, print, and only then commit.
+
+use std::cell::Cell;
+use std::time::Duration;
+
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::{sleep, timeout};
+
+use super::output::{self, note};
+use crate::client::{Client, Error, GroupMember, Page, Start};
+
+/// How long the partitions of a process that was killed are kept from the next.
+const LEASE: Duration = Duration::from_secs(10);
+/// A poll that is still waiting would make the member rejoin, so a stop lets it end first.
+const POLL_WAIT: Duration = Duration::from_millis(500);
+/// How long a stop waits for the page in hand to be printed and committed, and then to leave.
+const STOP_LIMIT: Duration = Duration::from_secs(2);
+
+pub fn join<'a>(
+    client: &'a Client,
+    group: &'a str,
+    topic: &'a str,
+    start: Start,
+) -> GroupMember<'a> {
+    GroupMember {
+        client,
+        group,
+        topic,
+        name: format!("plait-{}-{:08x}", std::process::id(), rand::random::<u32>()),
+        start,
+        lease: LEASE,
+    }
+}
+
+/// Prints up to `left` records, and leaves the group however that ends.
+pub async fn consume(
+    member: GroupMember<'_>,
+    mut left: u64,
+    exits: bool,
+    print: impl Fn(&Page) -> Vec<u8>,
+) -> anyhow::Result<()> {
+    let (mut interrupt, mut terminate) = (
+        signal(SignalKind::interrupt())?,
+        signal(SignalKind::terminate())?,
+    );
+    let stops = Cell::new(false);
+    let stopped = async {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+        stops.set(true);
+        sleep(STOP_LIMIT).await;
+    };
+    let pages = async {
+        let mut wait = Duration::ZERO;
+        while left > 0 && !stops.get() {
+            let (page, lease) = member.poll(left, wait).await?;
+            left = left.saturating_sub(page.records.len() as u64);
+            wait = if exits && lease.is_some() {
+                Duration::ZERO
+            } else {
+                POLL_WAIT
+            };
+            if let Some(lease) = lease {
+                let text = print(&page);
+                tokio::task::spawn_blocking(move || output::bytes(&text)).await??;
+                commit(&member, lease).await?;
+            }
+            if exits && page.caught_up {
+                break;
+            }
+        }
+        Ok(())
+    };
+    let outcome = tokio::select! {
+        outcome = pages => outcome,
+        () = stopped => Ok(()),
+    };
+    // If this fails, the lease runs out by itself.
+    let _ = timeout(STOP_LIMIT, member.leave()).await;
+    outcome
+}
+
+async fn commit(member: &GroupMember<'_>, lease: String) -> anyhow::Result<()> {
+    match member.commit(lease).await {
+        Ok(_) => {}
+        Err(Error::Refused(problem)) if problem.code == "lease_lost" => {
+            note("warning: stdout was slow, and another member may print the last records again");
+        }
+        Err(error) => {
+            let context = "the last records were printed, and may not be committed";
+            return Err(anyhow::Error::new(error).context(context));
+        }
+    }
+    Ok(())
+}

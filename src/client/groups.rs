@@ -1,0 +1,176 @@
+//! The documents of the group routes, and a member that polls and commits.
+
+use std::time::Duration;
+
+use reqwest::Method;
+use serde::{Deserialize, Serialize};
+
+use super::connection::Request;
+use super::records::decode_records;
+use super::{Client, Error, JsonRecord, MAX_BATCH_RECORDS, Page, Start};
+use crate::ids::{NodeId, Offset, PartitionIndex, Timestamp};
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Poll {
+    pub topic: String,
+    /// Without a name, the caller is a member only while it holds a lease.
+    pub member: Option<String>,
+    /// Where to begin in a partition that the group has no offset for.
+    pub from: Option<String>,
+    pub limit: Option<std::num::NonZeroU64>,
+    pub wait_ms: Option<u32>,
+    pub lease_ms: Option<u32>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct CommitLease {
+    pub lease: String,
+    /// The next offset to read in some of the lease's partitions. The others are given back.
+    pub offsets: Option<Vec<PartitionOffset>>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PartitionOffset {
+    pub partition: PartitionIndex,
+    pub offset: Offset,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct CommittedOffsets {
+    pub offsets: Vec<PartitionOffset>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SeekGroup {
+    pub to: String,
+    /// By default, every topic that the group has offsets in.
+    pub topic: Option<String>,
+    pub partition: Option<i32>,
+    #[serde(default)]
+    pub dry_run: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Sought {
+    pub group: String,
+    pub dry_run: bool,
+    pub partitions: Vec<Move>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Move {
+    pub topic: String,
+    pub partition: PartitionIndex,
+    pub from: Option<Offset>,
+    pub to: Offset,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct GroupList {
+    pub groups: Vec<GroupInfo>,
+}
+
+/// A list gives the numbers of members and partitions, and a description gives each.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct GroupInfo<Members = usize, Partitions = usize> {
+    pub name: String,
+    pub protocol: String,
+    pub state: String,
+    pub generation: i32,
+    pub coordinator: Option<NodeId>,
+    /// In records. Null while one of its partitions has no leader.
+    pub lag: Option<u64>,
+    pub members: Members,
+    pub partitions: Partitions,
+}
+
+pub type GroupDescription = GroupInfo<Vec<MemberInfo>, Vec<ProgressInfo>>;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct MemberInfo {
+    pub id: String,
+    pub instance_id: Option<String>,
+    pub client_id: String,
+    pub host: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ProgressInfo {
+    pub topic: String,
+    pub partition: PartitionIndex,
+    pub committed_offset: Option<Offset>,
+    pub committed_at: Option<Timestamp>,
+    pub end_offset: Option<Offset>,
+    pub lag: Option<u64>,
+    pub member: Option<String>,
+}
+
+/// A named member of a group. Any node can serve each of its requests.
+pub struct GroupMember<'a> {
+    pub client: &'a Client,
+    pub group: &'a str,
+    pub topic: &'a str,
+    pub name: String,
+    pub start: Start,
+    pub lease: Duration,
+}
+
+#[derive(Deserialize)]
+struct Polled<'a> {
+    #[serde(borrow)]
+    records: Vec<JsonRecord<'a>>,
+    lease: Option<String>,
+    caught_up: bool,
+}
+
+impl GroupMember<'_> {
+    /// A page from the group's offsets, with the lease to commit if it has one.
+    pub async fn poll(&self, limit: u64, wait: Duration) -> Result<(Page, Option<String>), Error> {
+        let poll = Poll {
+            topic: self.topic.into(),
+            member: Some(self.name.clone()),
+            from: Some(self.start.to_string()),
+            limit: limit.min(MAX_BATCH_RECORDS as u64).try_into().ok(),
+            wait_ms: wait.as_millis().try_into().ok(),
+            lease_ms: self.lease.as_millis().try_into().ok(),
+        };
+        let request = Request {
+            method: Method::POST,
+            path: &["v1", "groups", self.group, "poll"],
+            query: &[],
+            body: serde_json::to_vec(&poll)
+                .expect("documents serialise")
+                .into(),
+        };
+        let reply = self.client.send(&request).await?;
+        let text = str::from_utf8(&reply).map_err(Error::garbled)?;
+        let polled: Polled = serde_json::from_str(text).map_err(Error::garbled)?;
+        let page = Page {
+            records: decode_records(polled.records, &reply)?,
+            caught_up: polled.caught_up,
+        };
+        Ok((page, polled.lease))
+    }
+
+    pub async fn commit(&self, lease: String) -> Result<CommittedOffsets, Error> {
+        let body = serde_json::to_vec(&CommitLease {
+            lease,
+            offsets: None,
+        });
+        let path = ["v1", "groups", self.group, "commit"];
+        self.client
+            .post(&path, body.expect("documents serialise").into())
+            .await
+    }
+
+    /// Gives back what it has leased, so that nobody waits for its time to be up.
+    pub async fn leave(&self) -> Result<serde_json::Value, Error> {
+        self.client
+            .delete(&["v1", "groups", self.group, "members", &self.name])
+            .await
+    }
+}

@@ -1,0 +1,201 @@
+//! Listing, describing, seeking and deleting groups.
+
+use std::sync::Arc;
+
+use actix_web::HttpRequest;
+use actix_web::http::StatusCode;
+use actix_web::web::{Path, Payload};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use serde_json::json;
+
+use super::caller::{Caller, existing_partition};
+use super::cursor::{LOOKUPS_AT_ONCE, bounds, resolve};
+use super::query::{Query, parse};
+use super::{Failure, Reply, transfer};
+use crate::broker::{Error, GroupView, Progress, Topic};
+use crate::client::{
+    GroupInfo, GroupList, MemberInfo, Move, ProgressInfo, SeekGroup, Sought, Start,
+};
+use crate::groups::offsets::Mark;
+use crate::groups::{Denial, Slot};
+use crate::ids::PartitionIndex;
+
+pub async fn list(caller: Caller, request: HttpRequest) -> Reply {
+    Query::of(&request, &[])?;
+    let groups = caller.broker.groups(&caller.who).await?;
+    let groups = groups.iter().map(summary).collect();
+    Ok(transfer::json(
+        &caller.broker,
+        StatusCode::OK,
+        &GroupList { groups },
+    ))
+}
+
+pub async fn describe(caller: Caller, request: HttpRequest, name: Path<String>) -> Reply {
+    Query::of(&request, &[])?;
+    let group = caller.broker.group(&caller.who, &name).await;
+    let group = group.map_err(|error| explain(error, &name))?;
+    let members = group.members.iter().map(|member| MemberInfo {
+        id: member.id.clone(),
+        instance_id: member.instance.clone(),
+        client_id: member.client.id.clone(),
+        host: member.client.host.clone(),
+    });
+    let partitions = group.partitions.iter().map(|progress| ProgressInfo {
+        topic: progress.topic.name.clone(),
+        partition: progress.partition,
+        committed_offset: progress.committed.map(|(offset, _)| offset),
+        committed_at: progress.committed.map(|(_, at)| at),
+        end_offset: progress.end,
+        lag: progress.lag(),
+        member: progress.member.map(|place| group.members[place].id.clone()),
+    });
+    let description = info(&group, Vec::from_iter(members), Vec::from_iter(partitions));
+    Ok(transfer::json(&caller.broker, StatusCode::OK, &description))
+}
+
+pub async fn delete(caller: Caller, request: HttpRequest, name: Path<String>) -> Reply {
+    let Caller { broker, who } = &caller;
+    let group = match Query::of(&request, &["dry_run"])?.parsed("dry_run")? {
+        Some(true) => {
+            (broker.group(who, &name).await).and_then(|group| group.check_empty().map(|()| group))
+        }
+        _ => broker.delete_group(who, &name).await,
+    };
+    let group = group.map_err(|error| explain(error, &name))?;
+    Ok(transfer::json(
+        &caller.broker,
+        StatusCode::OK,
+        &summary(&group),
+    ))
+}
+
+pub async fn remove_member(
+    caller: Caller,
+    request: HttpRequest,
+    path: Path<(String, String)>,
+) -> Reply {
+    Query::of(&request, &[])?;
+    let (group, member) = path.into_inner();
+    caller
+        .broker
+        .remove_member(&caller.who, &group, &member)
+        .await?;
+    Ok(transfer::json(
+        &caller.broker,
+        StatusCode::OK,
+        &json!({"group": group, "member": member}),
+    ))
+}
+
+pub async fn seek(
+    caller: Caller,
+    request: HttpRequest,
+    name: Path<String>,
+    payload: Payload,
+) -> Reply {
+    Query::of(&request, &[])?;
+    let asked: SeekGroup = transfer::read_document(&caller.broker, &request, payload).await?;
+    let to: Start = parse("to", &asked.to)?;
+    let known = match caller.broker.group(&caller.who, &name).await {
+        Ok(group) => group.check_empty().map(|()| group.partitions)?,
+        Err(Error::Group(Denial::UnknownGroup)) if asked.topic.is_some() => Vec::new(),
+        Err(error) => return Err(explain(error, &name)),
+    };
+    let mut topics = match &asked.topic {
+        Some(topic) => vec![caller.topic(topic)?],
+        None => known
+            .iter()
+            .map(|progress| progress.topic.clone())
+            .collect(),
+    };
+    topics.dedup_by_key(|topic| topic.id);
+    if topics.is_empty() {
+        return Err(Failure::invalid("the group has no offsets to move").hint("Name a topic."));
+    }
+
+    let (mut marks, mut moves) = (Vec::new(), Vec::new());
+    for topic in topics {
+        let partitions = match asked.partition {
+            Some(index) => vec![existing_partition(index, topic.partition_count())?],
+            None => (0..topic.partition_count()).map(PartitionIndex).collect(),
+        };
+        for mark in marks_at(&caller, &topic, partitions, to).await? {
+            let partition = mark.slot.partition;
+            let place = known.binary_search_by_key(&(&topic.name, partition), |own| {
+                (&own.topic.name, own.partition)
+            });
+            moves.push(Move {
+                topic: topic.name.clone(),
+                partition,
+                from: place.ok().and_then(|place| Some(known[place].committed?.0)),
+                to: mark.offset,
+            });
+            marks.push(mark);
+        }
+    }
+    if !asked.dry_run {
+        caller.broker.seek_group(&caller.who, &name, marks).await?;
+    }
+    let sought = Sought {
+        group: name.into_inner(),
+        dry_run: asked.dry_run,
+        partitions: moves,
+    };
+    Ok(transfer::json(&caller.broker, StatusCode::OK, &sought))
+}
+
+/// Where `start` lies in each partition. An offset outside one becomes its nearer end.
+pub async fn marks_at(
+    caller: &Caller,
+    topic: &Arc<Topic>,
+    partitions: Vec<PartitionIndex>,
+    start: Start,
+) -> Result<Vec<Mark>, Failure> {
+    let marks = stream::iter(partitions).map(async |partition| {
+        let offset = match start {
+            Start::Offset(offset) => (bounds(caller, topic, partition).await)
+                .map(|(first, end)| offset.min(end).max(first)),
+            _ => resolve(caller, topic, partition, start).await,
+        };
+        let offset = offset.map_err(|error| Failure::from(error).in_partition(partition))?;
+        Ok(Mark::at(
+            Slot {
+                topic: topic.id,
+                partition,
+            },
+            offset,
+        ))
+    });
+    marks.buffered(LOOKUPS_AT_ONCE).try_collect().await
+}
+
+fn explain(error: Error, name: &str) -> Failure {
+    let is_unknown = error == Error::Group(Denial::UnknownGroup);
+    let mut failure = Failure::from(error);
+    if is_unknown {
+        failure.problem.message = format!("there is no group {name:?}");
+    }
+    failure
+}
+
+fn summary(group: &GroupView) -> GroupInfo {
+    info(group, group.members.len(), group.partitions.len())
+}
+
+fn info<M, P>(group: &GroupView, members: M, partitions: P) -> GroupInfo<M, P> {
+    let committed = group
+        .partitions
+        .iter()
+        .filter(|progress| progress.committed.is_some());
+    GroupInfo {
+        name: group.name.clone(),
+        protocol: group.protocol.name().into(),
+        state: group.phase.name().into(),
+        generation: group.epoch,
+        coordinator: group.coordinator,
+        lag: committed.map(Progress::lag).sum(),
+        members,
+        partitions,
+    }
+}
