@@ -227,7 +227,9 @@ impl Group {
             MessageType::MsgRequestVote => envelope.from,
             MessageType::MsgRequestVoteResponse if !message.reject => envelope.to,
             MessageType::MsgAppend | MessageType::MsgHeartbeat => {
-                return self.reigns(envelope.from, term, true);
+                self.reigns(envelope.from, term, true);
+                // A sole voter asks for no votes, so this is the first word of its own.
+                envelope.from
             }
             MessageType::MsgAppendResponse if !message.reject => {
                 shadow.acknowledged = shadow.acknowledged.max((term, LogIndex(message.index)));

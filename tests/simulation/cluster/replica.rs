@@ -121,6 +121,7 @@ impl<M: Machine> Replica for CoreOf<M> {
 }
 
 /// A state machine that adds a digest of its state to its view, so that replicas can be compared.
+/// It must pass on every item of [`Machine`], those with a default too.
 pub struct Digested<M> {
     machine: M,
     digest: u64,
@@ -132,6 +133,7 @@ fn digest(machine: &impl Machine) -> u64 {
     hasher.finish()
 }
 
+#[deny(clippy::missing_trait_methods)]
 impl<M: Machine> Machine for Digested<M> {
     type Request = M::Request;
     type Reply = M::Reply;
