@@ -5,8 +5,10 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 
+use super::view::{self, Printer, View};
 use super::{group, member, output, topic};
-use crate::client::{self, Client, MAX_READ_PARTITIONS, Page, Reader, Start, write_stored};
+use crate::client::{self, Client, MAX_READ_PARTITIONS, Page, Reader, Start};
+use crate::ids::Timestamp;
 
 /// Short enough that a frozen node is told from a quiet topic by the client's timeout.
 const POLL_WAIT: Duration = Duration::from_secs(5);
@@ -22,7 +24,9 @@ Examples:
   plait consume events -e             # All that is there now
   plait consume events -o -10 --json  # The last ten of each partition, and then follow
   plait consume events -g billing     # From where the group left off
-  plait consume events -o @2026-01-31T09:00:00Z -n 100")]
+  plait consume events -o @2026-01-31T09:00:00Z --until 2026-01-31T10:00:00Z
+  plait consume events -k user-7 -H source=web -n 1
+  plait consume events -f '%p:%o %k %s\\n'")]
 pub struct Consume {
     #[arg(value_parser = topic::name)]
     topic: String,
@@ -49,15 +53,24 @@ pub struct Consume {
     /// counts only in partitions that the group has no offset for
     #[arg(short, long, value_parser = group::name, conflicts_with = "partition")]
     group: Option<String>,
+    /// End each partition before its first record at or after this time. Implies -e
+    #[arg(long, value_name = "TIME", value_parser = view::time, conflicts_with = "group")]
+    until: Option<Timestamp>,
+    #[command(flatten)]
+    view: View,
 }
 
 impl Consume {
     pub async fn run(self, client: &Client, json: bool) -> anyhow::Result<()> {
-        let mut left = self.count.unwrap_or(u64::MAX);
+        let printer = self.view.printer(&self.topic, self.count, json)?;
         if let Some(group) = &self.group {
             let member = member::join(client, group, &self.topic, self.offset);
-            return member::consume(member, left, self.exit, |page| lines(page, json)).await;
+            return member::consume(member, printer, self.exit).await;
         }
+        output::while_wanted(self.print(client, printer)).await
+    }
+
+    async fn print(&self, client: &Client, mut printer: Printer) -> anyhow::Result<()> {
         let (first, last) = match self.partition {
             Some(partition) => (partition, partition),
             None => (
@@ -65,45 +78,30 @@ impl Consume {
                 topic::look_up(client, &self.topic).await?.partitions.len() as i32 - 1,
             ),
         };
+        if let Some(until) = self.until {
+            return view::print_range(client, printer, first..=last, (self.offset, until)).await;
+        }
         let wait = if self.exit { Duration::ZERO } else { POLL_WAIT };
         let mut reads = FuturesUnordered::new();
         for from in (first..=last).step_by(MAX_READ_PARTITIONS as usize) {
             let to = last.min(from.saturating_add(MAX_READ_PARTITIONS - 1));
             reads.push(read(
                 client.reader(&self.topic, from..=to, self.offset),
-                left,
+                printer.limit(),
                 wait,
             ));
         }
-        while left > 0
+        while printer.left() > 0
             && let Some((page, reader)) = reads.next().await
         {
-            let mut page = page?;
-            page.records.truncate(left.try_into().unwrap_or(usize::MAX));
-            left -= page.records.len() as u64;
-            output::bytes(&lines(&page, json))?;
+            let page = page?;
+            output::bytes(&printer.page(&page))?;
             if !(self.exit && page.caught_up) {
-                reads.push(read(reader, left, wait));
+                reads.push(read(reader, printer.limit(), wait));
             }
         }
         Ok(())
     }
-}
-
-fn lines(page: &Page, json: bool) -> Vec<u8> {
-    let payloads = page
-        .records
-        .iter()
-        .map(|(_, record)| record.payload_bytes() + 1);
-    let mut text = Vec::with_capacity(payloads.sum());
-    for (partition, record) in &page.records {
-        match json {
-            true => write_stored(&mut text, *partition, record),
-            false => text.extend_from_slice(record.value.as_deref().unwrap_or_default()),
-        }
-        text.push(b'\n');
-    }
-    text
 }
 
 async fn read(

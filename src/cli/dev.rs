@@ -15,7 +15,9 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{sleep, timeout};
 
 use super::output::{self, Hinted, note, plural, table};
-use super::{DEFAULT_URL, Usage, health};
+use super::profile::Target;
+use super::progress::Progress;
+use super::{Usage, health};
 use crate::client::Client;
 
 const START_TIMEOUT: Duration = Duration::from_secs(120);
@@ -201,8 +203,10 @@ impl Dev {
             ]
         });
         let program = std::env::args_os().next().unwrap_or_default();
+        // A profile may send bare commands to another cluster, where these must not be tried.
+        let usual = Target::usual_url();
         let plait = match nodes[0].url() {
-            url if url == DEFAULT_URL => program.display().to_string(),
+            url if Some(&url) == usual.as_ref() => program.display().to_string(),
             url => format!("{} --url {url}", program.display()),
         };
         output::line(format_args!(
@@ -216,6 +220,7 @@ impl Dev {
 }
 
 async fn wait_until_healthy(nodes: &mut [Node]) -> anyhow::Result<()> {
+    let _progress = Progress::waiting("Starting the nodes");
     let began = Instant::now();
     for place in 0..nodes.len() {
         let url = nodes[place].url().parse().map_err(anyhow::Error::msg)?;

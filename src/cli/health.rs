@@ -4,7 +4,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::ensure;
 
-use super::output::{self, StdoutClosed, cell, note, plural, table};
+use super::colour::{BAD, DOUBTFUL, GOOD, paint};
+use super::node;
+use super::output::{self, StdoutClosed, note, plural};
+use super::progress::Progress;
 use crate::broker::Health as Report;
 use crate::client::{self, Client};
 
@@ -34,9 +37,10 @@ pub struct Health {
 impl Health {
     pub async fn run(self, client: &Client, json: bool) -> anyhow::Result<()> {
         if self.watch {
-            return watch(client, json).await;
+            return output::while_wanted(watch(client, json)).await;
         }
         let began = Instant::now();
+        let progress = Progress::waiting("Waiting for the cluster to be healthy");
         let report = loop {
             let report = ask(client).await;
             let is_healthy = report.as_ref().is_ok_and(|report| report.healthy);
@@ -45,6 +49,7 @@ impl Health {
             }
             tokio::time::sleep(POLL_INTERVAL).await;
         };
+        drop(progress);
         // The exit code is the verdict, whether or not anyone reads the report.
         match output::line(render(&report, json)?) {
             Err(error) if !error.is::<StdoutClosed>() => return Err(error),
@@ -82,25 +87,20 @@ fn render(report: &Report, json: bool) -> anyhow::Result<String> {
     if json {
         return Ok(serde_json::to_string(report)?);
     }
-    let rows = report.nodes.iter().map(|node| {
-        [
-            node.id.to_string(),
-            if node.up { "up" } else { "down" }.into(),
-            node.kafka_address.clone(),
-            node.http_address.clone(),
-            cell(&node.rack),
-            node.replicas.to_string(),
-            node.leaders.to_string(),
-        ]
-    });
-    let warnings = report.warnings.iter().map(|it| format!("\nWarning: {it}"));
+    let lines = |style, label, items: &[String]| {
+        String::from_iter(
+            items
+                .iter()
+                .map(|it| format!("\n{} {it}", paint(style, label))),
+        )
+    };
     Ok(format!(
         "Cluster {} is {}. Controller: {}.\n{}: {} without a leader, {} under-replicated.\n\n{}{}{}",
         report.cluster_id,
         if report.healthy {
-            "healthy"
+            paint(GOOD, "healthy")
         } else {
-            "not healthy"
+            paint(BAD, "not healthy")
         },
         report
             .controller
@@ -108,18 +108,8 @@ fn render(report: &Report, json: bool) -> anyhow::Result<String> {
         plural(report.partitions, "partition"),
         report.leaderless_partitions,
         report.under_replicated_partitions,
-        table(
-            [
-                "NODE", "STATE", "KAFKA", "HTTP", "RACK", "REPLICAS", "LEADERS"
-            ],
-            rows
-        ),
-        String::from_iter(
-            report
-                .problems
-                .iter()
-                .map(|problem| format!("\n! {problem}"))
-        ),
-        String::from_iter(warnings),
+        node::table(report),
+        lines(BAD, "!", &report.problems),
+        lines(DOUBTFUL, "Warning:", &report.warnings),
     ))
 }

@@ -7,7 +7,8 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{sleep, timeout};
 
 use super::output::{self, note};
-use crate::client::{Client, Error, GroupMember, Page, Start};
+use super::view::Printer;
+use crate::client::{Client, Error, GroupMember, Start};
 
 /// How long the partitions of a process that was killed are kept from the next.
 const LEASE: Duration = Duration::from_secs(10);
@@ -32,12 +33,11 @@ pub fn join<'a>(
     }
 }
 
-/// Prints up to `left` records, and leaves the group however that ends.
+/// Prints what is wanted, and leaves the group however that ends.
 pub async fn consume(
     member: GroupMember<'_>,
-    mut left: u64,
+    mut printer: Printer,
     exits: bool,
-    print: impl Fn(&Page) -> Vec<u8>,
 ) -> anyhow::Result<()> {
     let (mut interrupt, mut terminate) = (
         signal(SignalKind::interrupt())?,
@@ -54,16 +54,16 @@ pub async fn consume(
     };
     let pages = async {
         let mut wait = Duration::ZERO;
-        while left > 0 && !stops.get() {
-            let (page, lease) = member.poll(left, wait).await?;
-            left = left.saturating_sub(page.records.len() as u64);
+        while printer.left() > 0 && !stops.get() {
+            // A page is committed whole, so it must hold no more than can be printed.
+            let (page, lease) = member.poll(printer.left(), wait).await?;
             wait = if exits && lease.is_some() {
                 Duration::ZERO
             } else {
                 POLL_WAIT
             };
             if let Some(lease) = lease {
-                let text = print(&page);
+                let text = printer.page(&page);
                 tokio::task::spawn_blocking(move || output::bytes(&text)).await??;
                 commit(&member, lease).await?;
             }

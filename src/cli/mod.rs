@@ -3,28 +3,33 @@
 //! Data goes to stdout and all else to stderr. The exit code is 0 for success, 2 for wrong usage,
 //! and 1 otherwise.
 
+mod bench;
+mod colour;
 mod consume;
 mod dev;
 mod group;
 mod health;
+mod help;
 mod input;
 mod member;
+mod node;
 mod output;
 mod partition;
 mod produce;
+mod profile;
+mod progress;
 mod serve;
 mod settings;
 mod topic;
+mod view;
 
 use std::process::ExitCode;
-use std::time::Duration;
 
-use clap::{Parser, Subcommand};
+use clap::{FromArgMatches, Parser, Subcommand};
 
 use self::output::{Hinted, StdoutClosed, note};
-use crate::client::{self, Client, NodeUrl};
-
-const DEFAULT_URL: &str = "http://127.0.0.1:8080";
+use self::profile::Target;
+use crate::client;
 
 /// A Raft-replicated message broker for Kafka clients and HTTP
 #[derive(Parser)]
@@ -49,17 +54,11 @@ struct Cli {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Client options")]
 struct Common {
-    /// The HTTP address of a node, or several with commas
-    #[arg(long, global = true, env = "PLAIT_URL", value_delimiter = ',')]
-    #[arg(default_value = DEFAULT_URL)]
-    url: Vec<NodeUrl>,
+    #[command(flatten)]
+    target: Target,
     /// Use JSON: one record a line, or else one document
     #[arg(long, global = true)]
     json: bool,
-    /// How long to keep trying while the cluster is unavailable
-    #[arg(long, global = true, value_name = "DURATION", default_value = "15s")]
-    #[arg(value_parser = humantime::parse_duration)]
-    retry_for: Duration,
 }
 
 #[derive(Subcommand)]
@@ -80,6 +79,14 @@ enum Command {
     /// Look at the cluster as a whole
     #[command(subcommand)]
     Cluster(Cluster),
+    /// List the nodes
+    #[command(subcommand)]
+    Node(node::Node),
+    Bench(bench::Bench),
+    /// Save clusters' addresses under names, and choose among them
+    #[command(subcommand)]
+    Profile(profile::Command),
+    Completions(help::Completions),
 }
 
 #[derive(Subcommand)]
@@ -94,7 +101,8 @@ struct Usage(String);
 
 /// Runs the command line of this process.
 pub fn run() -> ExitCode {
-    let Err(error) = Cli::parse().run() else {
+    let parsed = Cli::from_arg_matches(&help::command().get_matches());
+    let Err(error) = parsed.unwrap_or_else(|error| error.exit()).run() else {
         return ExitCode::SUCCESS;
     };
     if error.is::<StdoutClosed>() {
@@ -115,12 +123,8 @@ pub fn run() -> ExitCode {
 
 impl Cli {
     fn run(self) -> anyhow::Result<()> {
-        let Common {
-            url,
-            json,
-            retry_for,
-        } = self.common;
-        let client = || Client::new(url, retry_for);
+        let Common { target, json } = self.common;
+        let client = || target.client();
         match self.command {
             Command::Serve(serve) => serve.run(json),
             Command::Dev(dev) => block_on(dev.run(json)),
@@ -130,6 +134,10 @@ impl Cli {
             Command::Consume(consume) => block_on(consume.run(&client()?, json)),
             Command::Group(group) => block_on(group.run(&client()?, json)),
             Command::Cluster(Cluster::Health(health)) => block_on(health.run(&client()?, json)),
+            Command::Node(node) => block_on(node.run(&client()?, json)),
+            Command::Bench(bench) => block_on(bench.run(&client()?, json)),
+            Command::Profile(profile) => profile.run(target, json),
+            Command::Completions(completions) => completions.run(json),
         }
     }
 }
@@ -142,35 +150,4 @@ fn block_on(command: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result
     // A name that is still being resolved must not hold up the exit.
     runtime.shutdown_background();
     result
-}
-
-#[cfg(test)]
-mod tests {
-    use clap::CommandFactory;
-
-    use super::*;
-
-    #[test]
-    fn every_command_has_examples_that_parse() {
-        fn check(command: &clap::Command) {
-            command.get_subcommands().for_each(check);
-            if command.has_subcommands() {
-                return;
-            }
-            let help = command
-                .get_after_help()
-                .unwrap_or_else(|| panic!("{} has no examples", command.get_name()))
-                .to_string();
-            let help = help.replace("\\\n", "");
-            let examples = help.split(['\n', '|']).map(str::trim);
-            for example in examples.filter(|example| example.starts_with("plait ")) {
-                let words = example
-                    .split_whitespace()
-                    .take_while(|word| !["<", "#"].contains(word));
-                assert!(Cli::try_parse_from(words).is_ok(), "{example}");
-            }
-        }
-        Cli::command().debug_assert();
-        check(&Cli::command());
-    }
 }

@@ -6,6 +6,11 @@ use std::io::{self, IsTerminal, Write};
 use anyhow::ensure;
 use comfy_table::{Table, presets};
 use serde::Serialize;
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+
+use super::colour::{HEADING, paint, paint_label};
+use super::progress;
 
 use super::Usage;
 
@@ -28,6 +33,21 @@ pub fn bytes(bytes: &[u8]) -> anyhow::Result<()> {
         Ok(()) => Ok(()),
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(StdoutClosed.into()),
         Err(error) => Err(anyhow::Error::new(error).context("cannot write to stdout")),
+    }
+}
+
+/// Does `work`, but stops as soon as the reader of stdout has gone. Without this, a command that
+/// has nothing to print would keep `| head` waiting.
+pub async fn while_wanted(work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+    let closed = async {
+        // SAFETY: nothing closes or replaces stdout while the process runs.
+        let stdout = unsafe { AsyncFd::register_with_interest(io::stdout(), Interest::ERROR) }?;
+        stdout.ready(Interest::ERROR).await.map(drop)
+    };
+    tokio::select! {
+        biased;
+        result = work => result,
+        Ok(()) = closed => Err(StdoutClosed.into()),
     }
 }
 
@@ -63,7 +83,8 @@ pub fn confirm(kind: &str, name: &str, contents: &str) -> anyhow::Result<()> {
 
 /// A line on stderr. Unlike `eprintln!`, it does not panic if that is closed.
 pub fn note(text: impl Display) {
-    let _ = writeln!(io::stderr(), "{text}");
+    let line = paint_label(&text.to_string());
+    let _ = progress::around(|| writeln!(io::stderr(), "{line}"));
 }
 
 pub fn table<const N: usize>(
@@ -78,7 +99,9 @@ pub fn table<const N: usize>(
     for column in table.column_iter_mut() {
         column.set_padding((0, 2));
     }
-    table.trim_fmt()
+    let text = table.trim_fmt();
+    let (header, rows) = text.split_at(text.find('\n').unwrap_or(text.len()));
+    paint(HEADING, header) + rows
 }
 
 /// A cell that is never blank, so that columns can be cut by white space.

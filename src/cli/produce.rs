@@ -9,6 +9,7 @@ use tokio::sync::mpsc;
 
 use super::input::{CHUNK_BYTES, Chunk, Encoder};
 use super::output::{self, Hinted, note, plural};
+use super::progress::Progress;
 use super::topic;
 use crate::client::{self, Client, Outcome, Unwritten};
 use crate::ids::PartitionIndex;
@@ -58,6 +59,7 @@ impl Produce {
             max_batch_bytes: topic.max_batch_bytes,
             has_folded: false,
         };
+        let progress = Progress::input("Writing");
         if stdin().is_terminal() {
             note("Type one record a line. Ctrl-D ends.");
         }
@@ -89,6 +91,7 @@ impl Produce {
             message: format!("{error:#}"),
             hint: format!("Wrote {records} before that line, and nothing from there on."),
         })?;
+        drop(progress);
         if json {
             return output::json(&serde_json::json!({"topic": self.topic, "written": written}));
         }

@@ -112,6 +112,13 @@ pub async fn look_up_for_use(
         Err(client::Error::Refused(problem)) if problem.code == "unknown_topic" => {
             let written = client.produce(name, Default::default()).await;
             written.map_err(|unwritten| unwritten.error)?;
+            // The name may be a slip, which would otherwise pass in silence.
+            note(format_args!(
+                "warning: there was no topic {name:?}, so it was created"
+            ));
+            if problem.hint.starts_with("Did you mean") {
+                note(format_args!("hint: {}", problem.hint));
+            }
             look_up(client, name).await
         }
         found => found,

@@ -36,6 +36,12 @@ impl FromStr for NodeUrl {
     }
 }
 
+impl std::fmt::Display for NodeUrl {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(self.0.as_str().trim_end_matches('/'))
+    }
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     /// No connection was made, so nothing was sent.
@@ -53,7 +59,7 @@ impl Error {
     pub fn hint(&self) -> &str {
         match self {
             Self::Unreachable(_) => {
-                "Start a cluster with `plait dev`, or name one with --url or PLAIT_URL."
+                "Start a cluster with `plait dev`, or name one with --url, PLAIT_URL or --profile."
             }
             Self::NoReply(_) => "Check that this is a node's HTTP port, and that the node is up.",
             Self::Refused(problem) => &problem.hint,

@@ -20,7 +20,7 @@ use tempfile::TempDir;
 
 pub use http::{Reply, request};
 pub use node::Node;
-pub use process::{Process, Ran, plait, run};
+pub use process::{Process, Ran, plait, run, untouched};
 
 /// Only a broken cluster gets near this, even on a busy machine.
 pub const PATIENCE: Duration = Duration::from_secs(60);

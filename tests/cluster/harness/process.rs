@@ -9,7 +9,14 @@ use super::wait_for;
 
 /// The `plait` command, untouched by the settings of whoever runs the tests.
 pub fn plait() -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_plait"));
+    untouched(env!("CARGO_BIN_EXE_plait"))
+}
+
+/// The same for any program that may run `plait`.
+pub fn untouched(program: &str) -> Command {
+    let mut command = Command::new(program);
+    command.env("XDG_CONFIG_HOME", "/dev/null");
+    command.env_remove("CLICOLOR_FORCE");
     for (name, _) in std::env::vars_os() {
         if name.to_string_lossy().starts_with("PLAIT_") && name != "PLAIT_LOG_LEVEL" {
             command.env_remove(name);

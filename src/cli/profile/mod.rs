@@ -1,0 +1,125 @@
+//! Which cluster a command talks to, and `plait profile`, which gives clusters names.
+
+mod file;
+mod target;
+
+use anyhow::{bail, ensure};
+use serde_json::json;
+
+use self::file::{Profile, Profiles};
+use self::target::DEFAULT_URL;
+pub use self::target::Target;
+use super::Usage;
+use super::output::{self, cell, note, table};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Save --url and --retry-for under a name, or change them
+    #[command(after_help = "\
+Examples:
+  plait profile set prod --url node1.example.com:8080,node2.example.com:8080
+  plait profile set prod --retry-for 1m")]
+    Set {
+        #[arg(value_parser = name)]
+        name: String,
+    },
+    /// Choose the profile for commands that name no cluster
+    #[command(after_help = "Examples:\n  plait profile use prod\n  plait profile use --none")]
+    Use {
+        #[arg(required_unless_present = "none")]
+        name: Option<String>,
+        /// Go back to the local node
+        #[arg(long, conflicts_with = "name")]
+        none: bool,
+    },
+    /// List the profiles
+    #[command(after_help = "Examples:\n  plait profile list")]
+    List,
+    /// Forget a profile. Its cluster is not touched
+    #[command(after_help = "Examples:\n  plait profile delete prod")]
+    Delete { name: String },
+}
+
+fn name(text: &str) -> Result<String, &'static str> {
+    let is_allowed = |c: char| c.is_alphanumeric() || "._-".contains(c);
+    match !text.is_empty() && text.chars().all(is_allowed) {
+        true => Ok(text.into()),
+        false => Err("use only letters, digits, '.', '_' and '-'"),
+    }
+}
+
+impl Command {
+    pub fn run(self, target: Target, json: bool) -> anyhow::Result<()> {
+        let path = file::path()?;
+        let (profiles, done) = match self {
+            Self::List => (Profiles::read(&path)?, None),
+            Self::Set { name } => Profiles::edit(&path, |all| set(all, name, target).map(Some))?,
+            Self::Use { name, .. } => Profiles::edit(&path, |all| choose(all, name).map(Some))?,
+            Self::Delete { name } => Profiles::edit(&path, |all| delete(all, name).map(Some))?,
+        };
+        if json {
+            return output::json(&json!({
+                "file": path.to_string_lossy(),
+                "current": profiles.current,
+                "profiles": profiles.profiles,
+            }));
+        }
+        output::line(done.unwrap_or_else(|| list(&profiles)))
+    }
+}
+
+fn set(all: &mut Profiles, name: String, target: Target) -> anyhow::Result<String> {
+    let old = all.profiles.remove(&name);
+    let retry_for = target.retry_for;
+    let url = match (target.url, &old) {
+        (url, _) if !url.is_empty() => url,
+        (_, Some(old)) => {
+            let idle = Usage("say what to change, with --url or --retry-for".into());
+            ensure!(retry_for.is_some(), idle);
+            old.url.clone()
+        }
+        (_, None) => bail!(Usage("a new profile needs --url".into())),
+    };
+    let done = match old {
+        Some(_) => format!("Changed profile {name}."),
+        None => format!("Saved profile {name}. `plait profile use {name}` makes it the default."),
+    };
+    let retry_for = retry_for.or(old.and_then(|old| old.retry_for));
+    all.profiles.insert(name, Profile { url, retry_for });
+    Ok(done)
+}
+
+fn choose(all: &mut Profiles, name: Option<String>) -> anyhow::Result<String> {
+    let done = match &name {
+        Some(name) => format!("Commands now go to {name}: {}.", cell(&all.get(name)?.url)),
+        None => format!("Commands now go to the local node: {DEFAULT_URL}."),
+    };
+    all.current = name;
+    if let Some(variable) = target::overriding_variable() {
+        note(format_args!(
+            "warning: {variable} is set, and wins for as long as it is"
+        ));
+    }
+    Ok(done)
+}
+
+fn delete(all: &mut Profiles, name: String) -> anyhow::Result<String> {
+    all.get(&name)?;
+    all.profiles.remove(&name);
+    Ok(match all.current.take_if(|current| *current == name) {
+        Some(_) => format!("Deleted profile {name}. Commands now go to the local node."),
+        None => format!("Deleted profile {name}."),
+    })
+}
+
+fn list(all: &Profiles) -> String {
+    let rows = all.profiles.iter().map(|(name, profile)| {
+        [
+            name.clone(),
+            cell((all.current.as_ref() == Some(name)).then_some("yes")),
+            cell(&profile.url),
+            cell(profile.retry_for.map(humantime::format_duration)),
+        ]
+    });
+    table(["NAME", "CURRENT", "URL", "RETRY-FOR"], rows)
+}

@@ -1,0 +1,45 @@
+//! `plait consume --until`. A partition ends where `-o @TIME` would begin, which is not the same
+//! offset or page in any two, so they are read one after another.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use super::Printer;
+use crate::cli::output;
+use crate::client::{Client, Start};
+use crate::ids::Timestamp;
+
+pub async fn print_range(
+    client: &Client,
+    mut printer: Printer,
+    partitions: RangeInclusive<i32>,
+    (from, until): (Start, Timestamp),
+) -> anyhow::Result<()> {
+    let topic = printer.topic.clone();
+    for partition in partitions {
+        let mut reader = client.reader(&topic, partition..=partition, from);
+        let mut has_ended = false;
+        while !has_ended && printer.left() > 0 {
+            let page = reader.next_page(printer.limit(), Duration::ZERO).await?;
+            let mut text = Vec::new();
+            has_ended = page.caught_up;
+            for (partition, record) in page.records {
+                if record.timestamp >= until {
+                    has_ended = true;
+                    break;
+                }
+                printer.add(&mut text, partition, &record);
+            }
+            output::bytes(&text)?;
+        }
+    }
+    Ok(())
+}
+
+/// A time as `-o` takes it, with or without the `@`.
+pub fn time(text: &str) -> Result<Timestamp, &'static str> {
+    match format!("@{}", text.strip_prefix('@').unwrap_or(text)).parse() {
+        Ok(Start::Time(time)) => Ok(time),
+        _ => Err("expected a time such as 2026-01-31T09:00:00Z or 1769850000000"),
+    }
+}
