@@ -25,6 +25,11 @@ pub fn replay(
         return Err(DiskError::Damaged(text));
     }
 
+    // Only these may hide a vote. What another segment has lost is payloads, which peers can mend.
+    for segment in &segments {
+        segment.check(&*shared.disk)?;
+    }
+
     let mut next_frame = from.frame + 1;
     let mut torn = false;
     let mut clean = Vec::new();

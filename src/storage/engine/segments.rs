@@ -42,7 +42,7 @@ pub struct Manifest {
 }
 
 impl Manifest {
-    /// Reads the manifest and checks the files against it, or writes a first one on a blank disk.
+    /// Reads the manifest and removes files that it lacks, or writes a first one on a blank disk.
     pub fn load(disk: &dyn Disk, salt: u64) -> Result<Self> {
         let files = disk.list_segments()?;
         let Some(sealed) = disk.read_manifest()? else {
@@ -59,9 +59,6 @@ impl Manifest {
             return Ok(manifest);
         };
         let manifest = Self::decode(&sealed)?;
-        for segment in manifest.segments.values() {
-            segment.check(disk)?;
-        }
         for id in files {
             // A crash leaves a segment that is made but not listed, or struck off but not removed.
             if id >= manifest.next_id && is_used(disk, id)? {

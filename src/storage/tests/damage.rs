@@ -141,6 +141,25 @@ fn a_missing_or_short_file_is_damage() {
 }
 
 #[test]
+fn a_missing_segment_that_the_index_has_passed_costs_only_its_payloads() {
+    let disk = MemoryDisk::new();
+    let (mut engine, _) = open(&disk).unwrap();
+    for index in 1..=2 {
+        commit(&mut engine, &[applied(A, entries(index..=index, 7000))]);
+    }
+    engine.flush().unwrap();
+    drop(engine);
+    disk.delete(MemoryFile::Segment(FIRST));
+
+    let (mut engine, _) = open(&disk).unwrap();
+    let damaged = engine.scrub(usize::MAX).unwrap().damaged;
+    assert_eq!(damaged, [(A, LogIndex(1))]);
+    commit(&mut engine, &[change(A, Change::Repair(entry(1, 1, 7000)))]);
+    reclaim_all(&mut engine, false);
+    assert_eq!(read_all(&mut engine, A), Ok(entries(1..=2, 7000)));
+}
+
+#[test]
 fn a_manifest_from_before_the_last_segment_is_damage() {
     let disk = two_frames();
     let old = disk.read_manifest().unwrap().unwrap();
