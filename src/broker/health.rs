@@ -84,8 +84,11 @@ fn warnings(state: &ClusterState) -> Vec<String> {
 }
 
 impl Broker {
-    /// The node has recovered, follows a controller, and is not stopping.
+    /// The node has recovered, follows a controller, and is neither stalled nor stopping.
     pub fn is_ready(&self) -> bool {
+        if self.is_given_up() {
+            return false;
+        }
         let controller = &self.hosted.controller;
         let status = controller.status();
         let leaders = self.hosted.site.leaders.read();

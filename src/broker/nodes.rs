@@ -20,6 +20,9 @@ pub struct ClusterView {
     pub controller: Option<NodeId>,
     /// The nodes that clients should connect to.
     pub live_nodes: Vec<Member>,
+    /// This node reaches no majority of the nodes, so the others may well know better. They all
+    /// count as live then, or a client would forget them and have nobody else to ask.
+    pub is_cut_off: bool,
 }
 
 #[derive(Clone, Copy, Debug, serde::Deserialize)]
@@ -33,11 +36,14 @@ pub enum Fault {
 impl Broker {
     pub fn cluster(&self, _who: &Principal) -> ClusterView {
         let (state, live) = (self.hosted.state(), self.live_nodes());
-        let live_nodes = live.iter().filter_map(|node| state.nodes.get(node));
+        let is_cut_off = live.len() * 2 <= state.nodes.len();
+        let nodes = state.nodes.values().map(|node| &node.member);
+        let live_nodes = nodes.filter(|member| is_cut_off || live.contains(&member.node));
         ClusterView {
             id: self.cluster_id,
             controller: self.leader(GroupId::CONTROLLER).map(|leader| leader.node),
-            live_nodes: live_nodes.map(|node| node.member.clone()).collect(),
+            live_nodes: live_nodes.cloned().collect(),
+            is_cut_off,
         }
     }
 

@@ -51,7 +51,7 @@ impl Broker {
         self.settings.node_id
     }
 
-    /// This node, and those that it or a node that it trusts can reach.
+    /// This node unless it has stalled, and those that it or a node that it trusts can reach.
     pub(super) fn live_nodes(&self) -> Vec<NodeId> {
         let nodes = self.hosted.state();
         let nodes = nodes.nodes.keys().copied();
@@ -59,9 +59,20 @@ impl Broker {
     }
 
     pub(super) fn is_alive(&self, node: NodeId) -> bool {
-        node == self.node()
-            || self.hosted.site.sessions.load().trusted.contains_key(&node)
+        if node == self.node() {
+            return !self.is_given_up();
+        }
+        self.hosted.site.sessions.load().trusted.contains_key(&node)
             || self.hosted.site.peers.status(node).alive
+    }
+
+    /// Whether this node has stalled, so that its peers go on without it. A replica on a stuck
+    /// arbiter cannot resign, and its last status must not be believed.
+    pub(super) fn is_given_up(&self) -> bool {
+        let site = &self.hosted.site;
+        site.sessions.load().trusted.is_empty()
+            && site.peers.status(self.node()).problem.is_some()
+            && self.hosted.state().nodes.len() > 1
     }
 
     pub(super) fn leader(&self, group: GroupId) -> Option<Leader> {
@@ -102,7 +113,7 @@ impl Broker {
         status: &Status<V>,
         believed: Option<Term>,
     ) -> Result<(), Error> {
-        if !status.serving {
+        if !status.serving || self.is_given_up() {
             return Err(self.not_leader(group, Some(status)));
         }
         let (node, term) = (self.node(), status.term);

@@ -172,7 +172,11 @@ impl Call {
         lease: Option<Lease>,
     ) -> Result<Reply, Closed> {
         let pieces = encode(response, self.version, self.correlation_id, records)?;
-        Ok(Reply { pieces, lease })
+        Ok(Reply {
+            pieces,
+            lease,
+            is_last: false,
+        })
     }
 }
 

@@ -73,7 +73,13 @@ async fn exchange(
         // In this order, all the replies that are ready leave in one write.
         tokio::select! {
             biased;
-            Some(reply) = pipeline.running.next() => outbox.push(reply?),
+            Some(reply) = pipeline.running.next() => {
+                let reply = reply?;
+                if reply.is_last {
+                    ended.get_or_insert(Ok(()));
+                }
+                outbox.push(reply);
+            }
             flushed = outbox.flush(shared.broker.admission()), if !outbox.is_empty() => flushed?,
             () = &mut closing, if ended.is_none() => ended = Some(Ok(())),
             Some(request) = requests.next(), if reading && ended.is_none() => {

@@ -112,7 +112,11 @@ impl Answer for MetadataRequest {
             .with_controller_id(controller(call, &cluster))
             .with_brokers(brokers.collect())
             .with_topics(known.chain(unknown).collect());
-        call.reply_with(&response, Vec::new(), lease)
+        // Clients keep asking the node that they are connected to. Closing sends them to another.
+        let mut partitions = response.topics.iter().flat_map(|topic| &topic.partitions);
+        let is_last = cluster.is_cut_off && partitions.any(|partition| partition.leader_id.0 < 0);
+        let reply = call.reply_with(&response, Vec::new(), lease)?;
+        Ok(Reply { is_last, ..reply })
     }
 }
 

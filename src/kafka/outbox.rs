@@ -20,6 +20,8 @@ const PIECES_PER_WRITE: usize = 256;
 pub struct Reply {
     pub pieces: Vec<Bytes>,
     pub lease: Option<Lease>,
+    /// The connection closes once the requests that were read have been answered.
+    pub is_last: bool,
 }
 
 pub struct Outbox<W> {
@@ -121,6 +123,7 @@ mod tests {
 
     fn reply(pieces: &[Bytes]) -> Reply {
         Reply {
+            is_last: false,
             pieces: pieces.to_vec(),
             lease: None,
         }
