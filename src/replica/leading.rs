@@ -301,14 +301,24 @@ impl<M: Machine, T> Core<M, T> {
         let Some(leading) = &mut self.leading else {
             return;
         };
-        let log = self.raw.store();
-        let followers = leading.followers.iter().filter(|follower| {
-            let id = &follower.id;
-            let in_role = log.members.voters.contains(id) || self.desired.learners.contains(id);
-            in_role && follower.in_sync_since.is_some()
+        let (log, raft) = (self.raw.store(), &self.raw.raft);
+        let caught_up = leading
+            .followers
+            .iter()
+            .filter(|it| it.in_sync_since.is_some());
+        let caught_up = caught_up.map(|follower| follower.id);
+        // Followers count by the old members until they hear that a change has committed. Until
+        // then the group could not do without this replica, and must not look whole.
+        let is_settled = caught_up.clone().all(|id| {
+            let progress = raft.prs().get(id.0);
+            progress.is_some_and(|progress| progress.committed_index >= raft.pending_conf_index)
         });
-        let in_sync = std::iter::once(self.id).chain(followers.map(|follower| follower.id));
         let last = leading.claim.as_ref();
+        let followers = caught_up.filter(|id| {
+            let in_role = log.members.voters.contains(id) || self.desired.learners.contains(id);
+            in_role && (is_settled || last.is_some_and(|claim| claim.in_sync.contains(id)))
+        });
+        let in_sync = std::iter::once(self.id).chain(followers);
         if last.is_some_and(|claim| claim.in_sync.iter().copied().eq(in_sync.clone())) {
             return;
         }
