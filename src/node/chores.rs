@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::Notify;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::assembly::create;
 use super::host::halt;
@@ -41,7 +41,6 @@ pub(super) fn start(
     actix::spawn(broker.clone().keep_group_timers());
     actix::spawn(broker.clone().look_after_partitions());
     actix::spawn(settle_in(broker.clone(), dir.clone()));
-    actix::spawn(keep_witnesses(broker.clone(), dir.clone()));
 }
 
 fn meet_nodes(broker: &Broker, dir: &DataDir, state: &ClusterState) {
@@ -110,12 +109,13 @@ async fn settle_in(broker: Broker, dir: Arc<DataDir>) {
     }
 }
 
-/// Kept outside the journal, or two idle nodes would keep each other writing.
-async fn keep_witnesses(broker: Broker, dir: Arc<DataDir>) {
+/// Kept outside the journal, or two idle nodes would keep each other writing. Returns once they
+/// are saved for a planned stop.
+pub(super) async fn keep_witnesses(broker: Broker, dir: Arc<DataDir>) {
     let peers = &broker.hosted().site.peers;
-    let mut kept = peers.witnesses();
-    loop {
-        sleep(WITNESS_EVERY).await;
+    let (mut kept, mut is_stopping) = (Default::default(), false);
+    while !is_stopping {
+        is_stopping = timeout(WITNESS_EVERY, broker.stopping()).await.is_ok();
         let seen = peers.witnesses();
         if seen != kept {
             kept = seen.clone();

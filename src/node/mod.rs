@@ -67,6 +67,7 @@ async fn run(settings: Settings) -> anyhow::Result<()> {
         () = &mut told_to_stop => return Ok(()),
     };
     let kafka = actix::spawn(serve_kafka(kafka, broker.clone(), runtimes));
+    let witnesses = actix::spawn(chores::keep_witnesses(broker.clone(), dir.clone()));
     tokio::select! {
         () = &mut told_to_stop => {}
         stranger = door.await_foreign_seeds(&broker) => return Err(stranger),
@@ -82,7 +83,7 @@ async fn run(settings: Settings) -> anyhow::Result<()> {
     }
     broker.stop();
     drop(stop_http);
-    let _ = timeout(DRAIN_LIMIT, async { tokio::join!(kafka, http) }).await;
+    let _ = timeout(DRAIN_LIMIT, async { tokio::join!(kafka, http, witnesses) }).await;
     broker.hosted().site.store.close();
     tracing::info!("stopped");
     // RocksDB's threads must not meet the process's teardown, and nothing is left to save.
