@@ -15,6 +15,7 @@ test: ## Run the tests
 soak: ## Run the long simulations and fault tests
 	@PLAIT_SEEDS=$${PLAIT_SEEDS:-100000} scripts/cargo test --release --locked --test simulation -- --nocapture every_promise
 	@scripts/cargo test --release --locked --test cluster -- --ignored --nocapture --test-threads 1
+	@scripts/cargo test --release --locked --test faults -- --ignored
 
 bench: build ## Measure Plait beside its peers
 	@bench/run $(ARGS)

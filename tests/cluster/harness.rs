@@ -128,6 +128,7 @@ impl Cluster {
                 .unwrap_or_default(),
             flags: Vec::new(),
             open_files: None,
+            preparations: Vec::new(),
             log_path: self.folder.path().join(format!("log-{place}")),
             process: Mutex::new(None),
         });
@@ -177,8 +178,11 @@ impl Cluster {
             wait_for(
                 &format!("node {} to find the cluster healthy", node.id),
                 || {
-                    let health = node.get("/v1/health").json();
-                    (health["healthy"] == true).then_some(()).ok_or(health)
+                    // A node may restart itself at any moment, to refill.
+                    match node.try_request("GET", "/v1/health", b"") {
+                        Ok(reply) if reply.json()["healthy"] == true => Ok(()),
+                        other => Err(other.map(|reply| reply.text())),
+                    }
                 },
             );
         }

@@ -13,6 +13,8 @@ use super::{Process, Ran, Reply, plait, request, run, wait_for, wait_until};
 
 const LOG_LINES_SHOWN: usize = 60;
 
+type Preparation = Box<dyn Fn(&mut Command) + Send + Sync>;
+
 /// One node, running or not. Its fields may be changed between starts.
 pub struct Node {
     pub id: u32,
@@ -24,6 +26,8 @@ pub struct Node {
     pub flags: Vec<String>,
     /// A hard limit on the process's file descriptors.
     pub open_files: Option<u64>,
+    /// Changes to the command, such as its environment, before each start.
+    pub preparations: Vec<Preparation>,
     pub(super) log_path: PathBuf,
     pub(super) process: Mutex<Option<Process>>,
 }
@@ -58,6 +62,9 @@ impl Node {
             };
             // SAFETY: the closure makes one system call, and allocates nothing.
             unsafe { command.pre_exec(move || Ok(setrlimit(Resource::Nofile, limit)?)) };
+        }
+        for prepare in &self.preparations {
+            prepare(&mut command);
         }
         *process = Some(Process(command.spawn().expect("plait starts")));
     }

@@ -1,0 +1,19 @@
+//! Real faults on real processes. `docs/guarantees.md` says which promise each test shows.
+
+#![cfg(target_os = "linux")]
+
+#[path = "../cluster"]
+pub mod cluster {
+    pub mod harness;
+}
+
+mod amnesia;
+mod damage;
+mod failover;
+mod guarantees;
+mod power;
+mod random;
+mod rig;
+mod stability;
+
+use cluster::harness;
