@@ -55,11 +55,12 @@ pub(super) async fn start(
     let cache = TailCache::new(share(TAIL_CACHE_PARTS));
 
     let (charter, own, recovered) = loop {
-        if dir.identity().serial.is_none() && Store::exists(&dir.path) {
+        let (charter, serial) = door.enrol().await?;
+        // Not before the cluster has taken the new incarnation, which shows that it can refill it.
+        if !dir.identity().has_store && Store::exists(&dir.path) {
             let kept = Store::set_aside(&dir.path).context("cannot set the old files aside")?;
             tracing::warn!("keeping the old files in {kept:?} until this node has refilled");
         }
-        let (charter, serial) = door.enrol().await?;
         let own = ReplicaId::new(settings.node_id, serial);
         let slot = slot.clone();
         let options = storage::Options {
@@ -85,7 +86,7 @@ pub(super) async fn start(
             }
             Err(OpenError::Damaged(why)) => {
                 tracing::error!("{why}; this node will refill from the others");
-                dir.renounce()?;
+                dir.renounce_once_enrolled();
             }
             Err(error) => return Err(error.into()),
         }

@@ -49,6 +49,13 @@ pub(super) struct Contact {
     pub address: String,
 }
 
+impl Identity {
+    fn renew(&mut self) {
+        self.incarnation = Incarnation(rand::random());
+        (self.serial, self.has_store) = (None, false);
+    }
+}
+
 impl Contact {
     pub fn all_but(own: NodeId, state: &ClusterState) -> Vec<Self> {
         let others = state.nodes.iter().filter(|(node, _)| **node != own);
@@ -77,6 +84,13 @@ impl DataDir {
             found => (found?, false),
         };
         let is_blank = !is_damaged && !Store::exists(&path);
+        if found.is_none() && !is_damaged && !is_blank && !Store::has_manifest(&path) {
+            // They would be set aside, and then deleted.
+            bail!(
+                "{shown} has a journal or index folder that is not Plait's; check data_dir, or \
+                 move that folder away"
+            );
+        }
         let is_alone = settings.seeds == [settings.peer_advertise.clone()];
         if found.is_none() && !is_blank && is_alone {
             bail!(
@@ -126,10 +140,13 @@ impl DataDir {
 
     /// Gives up this incarnation, whose votes and acknowledgements can no longer be vouched for.
     pub fn renounce(&self) -> anyhow::Result<()> {
-        self.update(|identity| {
-            identity.incarnation = Incarnation(rand::random());
-            (identity.serial, identity.has_store) = (None, false);
-        })
+        self.update(Identity::renew)
+    }
+
+    /// The same, for damage that the next start would find again. Nothing is written until the
+    /// cluster has taken the new incarnation, so a mistake made on every node can be put right.
+    pub fn renounce_once_enrolled(&self) {
+        self.identity.lock().renew();
     }
 
     pub fn member(&self, settings: &Settings) -> Member {

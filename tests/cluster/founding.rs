@@ -74,6 +74,42 @@ fn another_nodes_directory_is_refused() {
 }
 
 #[test]
+fn a_directory_with_another_programs_journal_is_refused_and_left_alone() {
+    let mut cluster = Cluster::start(1);
+    let newcomer = cluster.add_node(2);
+    let theirs = newcomer.data_dir.join("journal/system.journal");
+    std::fs::create_dir_all(theirs.parent().unwrap()).unwrap();
+    std::fs::write(&theirs, "theirs").unwrap();
+    assert_refused(newcomer, "is not Plait's");
+    assert!(theirs.exists());
+}
+
+#[test]
+fn a_cluster_started_without_any_index_comes_back_once_they_are_put_back() {
+    let cluster = Cluster::start(3);
+    cluster.create_topic("kept", 1);
+    let first = cluster.node(1);
+    first.post("/v1/topics/kept/records", "x").expect(200);
+    cluster.kill_all();
+    let rename = |from, to| {
+        for node in &cluster.nodes {
+            std::fs::rename(node.data_dir.join(from), node.data_dir.join(to)).unwrap();
+        }
+    };
+
+    rename("index", "mislaid");
+    cluster.nodes.iter().for_each(Node::start);
+    for node in &cluster.nodes {
+        node.wait_for_log("waiting to join");
+    }
+    cluster.kill_all();
+    rename("mislaid", "index");
+    cluster.start_all();
+    let record = first.wait_for_ok("/v1/topics/kept/partitions/0/records/0");
+    assert_eq!(record.text(), "x");
+}
+
+#[test]
 fn a_newcomer_with_the_id_of_a_live_node_is_refused() {
     let mut cluster = Cluster::start(3);
     assert_refused(cluster.add_node(2), "node 2 is already running");

@@ -61,6 +61,10 @@ impl FileDisk {
         occupied(JOURNAL) || occupied(INDEX)
     }
 
+    pub fn has_manifest(data_dir: &Path) -> bool {
+        data_dir.join(JOURNAL).join(MANIFEST).exists()
+    }
+
     pub fn set_aside(data_dir: &Path) -> io::Result<PathBuf> {
         let parent = data_dir.join(SET_ASIDE);
         let mut number = 1;

@@ -146,6 +146,11 @@ impl Store {
         FileDisk::exists(data_dir)
     }
 
+    /// Tells a store from other folders that happen to have the same names.
+    pub fn has_manifest(data_dir: &Path) -> bool {
+        FileDisk::has_manifest(data_dir)
+    }
+
     /// Moves the journal and the index into a new folder under `data_dir`, and returns it.
     pub fn set_aside(data_dir: &Path) -> std::io::Result<PathBuf> {
         FileDisk::set_aside(data_dir)
