@@ -54,7 +54,9 @@ impl Broker {
         let found = match topic {
             TopicRef::Id(id) => state.topic(id).ok_or(Error::UnknownTopicId),
             TopicRef::Name(name) => {
-                let unknown = || Error::UnknownTopic(name.to_owned());
+                // The error is copied for each partition of a request, so it must be small.
+                let quoted = || name.chars().take(Topic::LONGEST_NAME + 1).collect();
+                let unknown = || Error::UnknownTopic(quoted());
                 state.topic_named(name).ok_or_else(unknown)
             }
         };

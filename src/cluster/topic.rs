@@ -7,8 +7,6 @@ use super::settings::{Given, TopicSettings};
 use crate::ids::{GroupId, NodeId, PartitionIndex, ReplicaId, TopicId};
 use crate::replica::Desired;
 
-const LONGEST_NAME: usize = 249;
-
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub struct Topic {
     #[n(0)]
@@ -59,13 +57,18 @@ pub struct NewTopic {
 }
 
 impl Topic {
+    pub const LONGEST_NAME: usize = 249;
+
     /// Kafka's rules, which its clients enforce too.
     pub fn check_name(name: &str) -> Result<(), Denial> {
         let allowed = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
         let why = if name.is_empty() || name == "." || name == ".." {
             format!("{name:?} cannot be a topic's name")
-        } else if name.len() > LONGEST_NAME {
-            format!("a topic's name has at most {LONGEST_NAME} characters")
+        } else if name.len() > Self::LONGEST_NAME {
+            format!(
+                "a topic's name has at most {} characters",
+                Self::LONGEST_NAME
+            )
         } else if let Some(stray) = name.chars().find(|&c| !allowed(c)) {
             format!(
                 "a topic's name has only ASCII letters, digits, '.', '_' and '-', not {stray:?}"

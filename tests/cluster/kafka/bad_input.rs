@@ -189,3 +189,15 @@ fn requests_damaged_at_random_are_answered_or_refused() {
         }
     });
 }
+
+#[test]
+fn a_long_unknown_name_is_not_copied_for_each_of_its_partitions() {
+    let mut request = produce(Bytes::new());
+    let topic = &mut request.topic_data[0];
+    topic.name.0 = "x".repeat(30_000).into();
+    topic.partition_data = vec![topic.partition_data[0].clone(); 5_000];
+    harmlessly(|node| {
+        let refusal = produced(Wire::to(node).call(BY_NAME, &request));
+        assert_eq!(error(refusal.error_code), Some(UnknownTopicOrPartition));
+    });
+}
