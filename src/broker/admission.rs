@@ -17,7 +17,7 @@
 //!
 //! Each budget has three lanes, by size, so that clients who stall in large transfers do not
 //! delay small ones at all. Within a lane, waiters get equal shares of bytes. A slow client is
-//! closed only while somebody waits for its lane.
+//! closed only while somebody waits for its lane, or the lane is overdrawn.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -126,7 +126,11 @@ impl Admission {
     /// Charges for a reply that exists already and cannot be made again, even past the budget.
     pub fn overdraw_reply(&self, bytes: usize) -> Lease {
         let lane = self.replies.lane(bytes);
-        lane.state.lock().held_bytes += bytes;
+        let mut state = lane.state.lock();
+        state.held_bytes += bytes;
+        if state.held_bytes > lane.capacity_bytes {
+            lane.queued.notify_waiters();
+        }
         Lease::new(lane, bytes, None)
     }
 }
@@ -174,11 +178,12 @@ impl Lease {
         }
     }
 
-    /// Resolves once somebody waits for this lease's lane. A long poll should then end early.
+    /// Resolves once somebody waits for this lease's lane, or has overdrawn it. A long poll should
+    /// then end early.
     pub async fn contended(&self) {
         loop {
             let queued = self.lane.queued.notified();
-            if !self.lane.state.lock().queue.is_empty() {
+            if self.lane.is_contended(self.bytes) {
                 return;
             }
             queued.await;
@@ -218,7 +223,7 @@ impl Budget {
 struct Lane {
     capacity_bytes: usize,
     state: Mutex<LaneState>,
-    /// Told when the queue stops being empty.
+    /// Told when the queue stops being empty, or the lane is overdrawn.
     queued: Notify,
 }
 
@@ -250,6 +255,11 @@ impl Lane {
 
     fn has_room(&self, held_bytes: usize, bytes: usize) -> bool {
         held_bytes == 0 || held_bytes.saturating_add(bytes) <= self.capacity_bytes
+    }
+
+    fn is_contended(&self, own_bytes: usize) -> bool {
+        let state = self.state.lock();
+        !state.queue.is_empty() || state.held_bytes > self.capacity_bytes.max(own_bytes)
     }
 
     fn try_lease(self: &Arc<Self>, bytes: usize) -> Option<Lease> {
@@ -376,6 +386,16 @@ mod tests {
         assert!(passed < 10, "{passed} passed");
         drop(held);
         at_once(large);
+    }
+
+    #[test]
+    fn replies_that_overdraw_their_lane_contend_though_nobody_waits() {
+        let admission = admission();
+        let first = admission.overdraw_reply(30 * MIB);
+        let mut contended = pin!(first.contended());
+        assert!(contended.as_mut().now_or_never().is_none());
+        let _second = admission.overdraw_reply(30 * MIB);
+        at_once(contended);
     }
 
     #[test]
