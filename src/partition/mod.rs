@@ -146,6 +146,14 @@ impl Machine for Partition {
         }
     }
 
+    fn turned_away(&mut self, request: &Request) {
+        if let Request::Append(batch, _) = request
+            && let Some(sequence) = batch.header().sequence
+        {
+            self.producers.expect(sequence);
+        }
+    }
+
     fn forget_drafts(&mut self) {
         self.producers.forget_drafts();
     }

@@ -96,6 +96,9 @@ pub(super) struct Producers {
     applied: BTreeMap<ProducerId, Producer>,
     /// On the leader, the producers with batches that are not yet applied.
     drafted: BTreeMap<ProducerId, Producer>,
+    /// The epoch and sequence that each producer which is not yet applied first tried here.
+    /// Each replica has its own, and does not store them.
+    openings: BTreeMap<ProducerId, (i16, i32)>,
     changed: BTreeSet<ProducerId>,
     /// No producer last wrote before this.
     pub idlest: Option<Timestamp>,
@@ -108,16 +111,36 @@ impl Producers {
             return Ok(Verdict::New);
         };
         let id = sequence.producer;
-        // One that is not known may have been forgotten, so it may start anywhere.
-        if let Some(known) = self.drafted.get(&id).or_else(|| self.applied.get(&id))
-            && let Verdict::Repeat(offset) = known.judge(sequence, header.offset_count)?
-        {
-            return Ok(Verdict::Repeat(offset));
+        if let Some(known) = self.drafted.get(&id).or_else(|| self.applied.get(&id)) {
+            if let Verdict::Repeat(offset) = known.judge(sequence, header.offset_count)? {
+                return Ok(Verdict::Repeat(offset));
+            }
+        } else if let Some(expected) = self.expect(sequence).filter(|&at| at < sequence.first) {
+            // One that is not known may have been forgotten, so it may start anywhere, except
+            // after a batch that it has yet to retry.
+            return Err(Rejection::OutOfOrder { expected });
         }
         let applied = || self.applied.get(&id).cloned().unwrap_or_default();
         let producer = self.drafted.entry(id).or_insert_with(applied);
         producer.record(sequence, header.offset_count, base_offset);
         Ok(Verdict::New)
+    }
+
+    /// Notes a batch that may go unwritten. If its producer is not known, returns the earliest
+    /// sequence that it has tried in this epoch.
+    pub fn expect(&mut self, sequence: Sequence) -> Option<i32> {
+        if self.applied.contains_key(&sequence.producer) {
+            return None;
+        }
+        if self.openings.len() >= MOST_PRODUCERS {
+            self.openings.pop_first();
+        }
+        let tried = (sequence.epoch, sequence.first);
+        let opening = self.openings.entry(sequence.producer).or_insert(tried);
+        if opening.0 != tried.0 || tried.1 < opening.1 {
+            *opening = tried;
+        }
+        Some(opening.1)
     }
 
     pub fn forget_drafts(&mut self) {
@@ -129,6 +152,10 @@ impl Producers {
             return;
         };
         let id = sequence.producer;
+        if self.openings.remove(&id).is_some() && self.openings.is_empty() {
+            // An emptied tree keeps its last node, which an idle partition should not pay for.
+            self.openings = BTreeMap::new();
+        }
         let producer = self.applied.entry(id).or_default();
         producer.record(sequence, header.offset_count, header.base_offset);
         producer.written_at = written_at;
@@ -260,6 +287,26 @@ mod tests {
         assert_eq!(late_start, Err(Rejection::OutOfOrder { expected: 0 }));
         assert_eq!(draft(&mut producers, 4, 0), Ok(Verdict::New));
         assert_eq!(draft(&mut producers, 3, 42), Err(Rejection::StaleEpoch));
+    }
+
+    #[test]
+    fn a_new_producers_second_batch_does_not_pass_a_first_that_was_refused_or_lost() {
+        let mut refused = Producers::default();
+        refused.expect(header(1, 0, 0, 0).sequence.unwrap());
+        let mut lost = Producers::default();
+        assert_eq!(draft(&mut lost, 0, 0), Ok(Verdict::New));
+        lost.forget_drafts();
+
+        for producers in [&mut refused, &mut lost] {
+            let second = draft(producers, 0, 2);
+            assert_eq!(second, Err(Rejection::OutOfOrder { expected: 0 }));
+            assert_eq!(draft(producers, 0, 0), Ok(Verdict::New));
+            assert_eq!(draft(producers, 0, 2), Ok(Verdict::New));
+            producers.apply(&header(1, 0, 0, 100), NOW);
+            producers.apply(&header(1, 0, 2, 102), NOW);
+            producers.expire(NOW);
+            assert_eq!(draft(producers, 0, 4), Ok(Verdict::New));
+        }
     }
 
     #[test]

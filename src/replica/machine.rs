@@ -41,6 +41,9 @@ pub trait Machine: Sized + Send + Unpin + 'static {
     /// not yet applied. The reply is held until everything drafted so far has committed.
     fn decide(&mut self, request: Self::Request, draft: &mut Draft) -> Self::Reply;
 
+    /// Hears of a request that was refused undecided, and that others may be pipelined behind.
+    fn turned_away(&mut self, _request: &Self::Request) {}
+
     /// The leader's term is over, so what it drafted may never be applied.
     fn forget_drafts(&mut self);
 

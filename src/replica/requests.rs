@@ -139,7 +139,10 @@ impl<M: Machine, T> Core<M, T> {
         let asks = std::mem::take(&mut self.requests.parked);
         match refusal {
             Some(refusal) => {
-                for (_, ticket) in asks {
+                for (ask, ticket) in asks {
+                    if let Ask::Change(request) = &ask {
+                        self.machine.turned_away(request);
+                    }
                     self.refuse(ticket, refusal);
                 }
             }

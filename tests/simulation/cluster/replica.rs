@@ -166,6 +166,10 @@ impl<M: Machine> Machine for Digested<M> {
         self.machine.decide(request, draft)
     }
 
+    fn turned_away(&mut self, request: &Self::Request) {
+        self.machine.turned_away(request);
+    }
+
     fn forget_drafts(&mut self) {
         self.machine.forget_drafts();
     }
