@@ -74,7 +74,8 @@ fn nor_does_it_over_eight_gibibytes() {
 #[test]
 #[ignore = "long"]
 fn a_million_short_lived_producers_leave_memory_and_disk_level() {
-    let cluster = Cluster::start(1);
+    // Caches grow until they reach their share, so the budget is one that they soon reach.
+    let cluster = Cluster::start_with(1, &["--memory-budget", "128MiB"]);
     let node = cluster.node(1);
     create(&cluster, TOPIC, json!({"retention.bytes": MIB}));
     let mut sizes = Vec::new();
@@ -106,7 +107,7 @@ fn a_million_short_lived_producers_leave_memory_and_disk_level() {
     node.restart();
     println!("a restart took {:?}", began.elapsed());
     let ((memory, disk), last) = (sizes[1], sizes[3]);
-    assert!(last.0 <= memory + 32 && last.1 <= disk + 64, "{sizes:?}");
+    assert!(last.0 <= memory + 8 && last.1 <= disk + 16, "{sizes:?}");
 }
 
 #[test]
