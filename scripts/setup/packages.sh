@@ -69,6 +69,14 @@ provide_compilers() {
     install_wanted
 }
 
+# The tests run the examples in the docs, which use these.
+provide_example_tools() {
+    for tool in curl jq kcat; do
+        have "$tool" || want "$tool" "$tool" "$tool" "$tool"
+    done
+    install_wanted
+}
+
 # The raft crate needs protoc 3, and brings its own for every platform but this one.
 provide_protoc_on_macos() {
     [ "$(uname -m)" = arm64 ] && [ -z "${PROTOC:-}" ] || return 0

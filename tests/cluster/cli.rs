@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use crate::harness::{Cluster, Process, plait, request, reserve_addresses, run, wait_until};
 
-fn spawn(cluster: &Cluster, arguments: &[&str]) -> Process {
+pub fn spawn(cluster: &Cluster, arguments: &[&str]) -> Process {
     let urls = Vec::from_iter(cluster.nodes.iter().map(|node| node.url("")));
     let mut command = plait();
     command.args(arguments).args(["--url", &urls.join(",")]);
@@ -201,7 +201,7 @@ fn wrong_usage_exits_2_and_an_unreachable_cluster_exits_1() {
 }
 
 /// Starts `plait dev` on nine ports from `first`, and returns it with the nodes that it announced.
-fn dev(folder: &std::path::Path, first: SocketAddr) -> (Process, Vec<Value>) {
+pub fn dev(folder: &std::path::Path, first: SocketAddr) -> (Process, Vec<Value>) {
     let mut command = plait();
     command
         .args([

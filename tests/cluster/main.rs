@@ -2,6 +2,8 @@
 
 mod admin;
 mod cli;
+mod cli_comforts;
+mod examples;
 mod founding;
 pub mod harness;
 mod http_api;
