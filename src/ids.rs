@@ -8,12 +8,13 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use minicbor::{Decode, Encode};
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 macro_rules! number {
     ($(#[$doc:meta])* $name:ident($inner:ty)) => {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        #[derive(Encode, Decode, Serialize, Deserialize)]
+        #[derive(Encode, Decode, Serialize, Deserialize, ToSchema)]
         #[cbor(transparent)]
         #[serde(transparent)]
         pub struct $name(#[n(0)] pub $inner);
@@ -150,6 +151,13 @@ impl ReplicaId {
 
     pub fn serial(self) -> Serial {
         Serial(self.0 as u32)
+    }
+}
+
+impl ProducerId {
+    /// One that needs no controller: far above those that it hands out, with room to count on.
+    pub fn random() -> Self {
+        Self(1 << 62 | rand::random_range(0..1 << 61))
     }
 }
 

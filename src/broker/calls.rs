@@ -5,14 +5,14 @@ use std::time::Duration;
 use bytes::Bytes;
 use minicbor::{Decode, Encode};
 
-use super::fetch::Wanted;
+use super::courier::Label;
+use super::fetch::{Allowance, Wanted};
 use super::group_calls::GroupCall;
 use super::{Broker, Error, Landmark};
 use crate::cluster::Request;
 use crate::ids::{GroupId, LogIndex, NodeId, Offset, ReplicaId, Term, TopicId};
 use crate::partition::Command;
 use crate::peer::{CallError, Outgoing};
-use crate::record::Batch;
 use crate::replica::to_cbor;
 
 #[derive(Debug, Encode, Decode)]
@@ -27,9 +27,9 @@ pub(super) enum Call {
         #[n(1)]
         exists: bool,
     },
-    /// The batch follows.
+    /// The batches follow.
     #[n(2)]
-    Produce(#[n(0)] GroupId, #[n(1)] Duration),
+    Produce(#[n(0)] GroupId, #[n(1)] Duration, #[n(2)] Vec<Label>),
     #[n(3)]
     AwaitRecords {
         #[n(0)]
@@ -42,9 +42,9 @@ pub(super) enum Call {
     #[n(4)]
     Fetch {
         #[n(0)]
-        wanted: Wanted,
+        wanted: Vec<Wanted>,
         #[n(1)]
-        must_progress: bool,
+        allowance: Allowance,
     },
     /// To a shard, about a group. The answer follows the reply.
     #[n(30)]
@@ -95,7 +95,7 @@ impl Broker {
         call: Call,
         payloads: Vec<Bytes>,
     ) -> Result<(R, Bytes), Error> {
-        // Only a produce is unsafe to repeat.
+        // Only a produce reports what it may have done.
         let in_doubt = |why: String| match call {
             Call::Produce(..) => Error::OutcomeUnknown,
             _ => Error::Unavailable(why),
@@ -125,27 +125,17 @@ impl Broker {
                 self.await_topic(id, exists).await;
                 reply(Ok(()))
             }
-            Call::Produce(group, timeout) => {
-                let batch = Batch::split(rest).next();
-                let batch = batch.ok_or_else(|| Error::InvalidRequest("there is no batch".into()));
-                reply(match batch.and_then(|batch| Ok(batch?)) {
-                    Ok(batch) => self.append(group, batch, timeout).await,
-                    Err(error) => Err(error),
-                })
+            Call::Produce(group, limit, labels) => {
+                reply(self.receive(group, limit, labels, rest).await)
             }
             Call::AwaitRecords {
                 wanted,
                 min_bytes,
                 max_wait,
             } => reply(Ok(self.await_here(&wanted, min_bytes, max_wait).await)),
-            Call::Fetch {
-                wanted,
-                must_progress,
-            } => {
-                let mut fetched = self.read_here(wanted, must_progress).await;
-                let records = fetched.as_mut().map(|ok| std::mem::take(&mut ok.records));
-                let records = records.unwrap_or_default();
-                pack(&fetched, records)
+            Call::Fetch { wanted, allowance } => {
+                let (listing, records) = self.fetch_for_peer(wanted, allowance).await;
+                pack(&Ok::<_, Error>(listing), records)
             }
             Call::Group(shard, group, call) => match self.answer_group(shard, &group, call).await {
                 Ok(answer) => pack(&Ok::<(), Error>(()), vec![answer]),

@@ -5,7 +5,7 @@ use minicbor::{Decode, Encode};
 use crate::cluster::Denial;
 use crate::groups;
 use crate::ids::{NodeId, Offset, PartitionIndex, Term};
-use crate::partition::Rejection;
+use crate::partition::{Layout, Rejection};
 use crate::record::BatchError;
 
 /// A write that fails was not written, unless the error is [`Error::OutcomeUnknown`].
@@ -68,6 +68,26 @@ pub enum Error {
     #[error("the producer has written with a later epoch")]
     #[n(15)]
     StaleProducerEpoch,
+    #[error("the idempotency key was used with another request")]
+    #[n(70)]
+    KeyReused,
+    /// The caller splits its records in this way, and submits them again.
+    #[error("the idempotency key was first used when the topic had other partitions or limits")]
+    #[n(71)]
+    OtherLayout(#[n(0)] Layout),
+    #[error("the next offset is {end}, not {expected}")]
+    #[n(72)]
+    UnexpectedOffset {
+        #[n(0)]
+        expected: Offset,
+        #[n(1)]
+        end: Offset,
+    },
+    #[error(
+        "the partition holds all the idempotency keys that it may, and none is old enough to go"
+    )]
+    #[n(73)]
+    TooManyKeys,
     #[error(transparent)]
     #[n(50)]
     Group(
@@ -150,6 +170,12 @@ impl From<Rejection> for Error {
         match rejection {
             Rejection::OutOfOrder { expected } => Self::OutOfOrderSequence { expected },
             Rejection::StaleEpoch => Self::StaleProducerEpoch,
+            Rejection::KeyReused => Self::KeyReused,
+            Rejection::OtherLayout(layout) => Self::OtherLayout(layout),
+            Rejection::TooManyKeys => Self::TooManyKeys,
+            Rejection::UnexpectedOffset { expected, end } => {
+                Self::UnexpectedOffset { expected, end }
+            }
         }
     }
 }

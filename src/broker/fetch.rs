@@ -7,11 +7,8 @@ use std::time::Duration;
 use bytes::{Bytes, BytesMut};
 use futures_util::future::join_all;
 use minicbor::{Decode, Encode};
-use tokio::time::Instant;
 
-use super::calls::Call;
 use super::nearby::Duty;
-use super::routing::PATIENCE;
 use super::topics::group_of;
 use super::{Broker, Error, Reach, TermEnd, Topic};
 use crate::auth::Principal;
@@ -59,7 +56,29 @@ pub struct Fetched {
     pub nearer: Option<NodeId>,
 }
 
+/// What is left of a fetch's limit.
+#[derive(Clone, Copy, Debug, Encode, Decode)]
+pub(super) struct Allowance {
+    #[n(0)]
+    left_bytes: usize,
+    /// Nothing has been read, so the next batch comes whole.
+    #[n(1)]
+    is_empty: bool,
+}
+
+impl Allowance {
+    pub fn spend(&mut self, result: &Result<Fetched, Error>) {
+        let size_bytes = result.as_ref().map_or(0, Fetched::size_bytes);
+        self.left_bytes = self.left_bytes.saturating_sub(size_bytes);
+        self.is_empty &= size_bytes == 0;
+    }
+}
+
 impl Fetched {
+    pub(super) fn size_bytes(&self) -> usize {
+        self.records.iter().map(Bytes::len).sum()
+    }
+
     fn nothing(status: &Status<View>) -> Self {
         Self {
             records: Vec::new(),
@@ -157,37 +176,15 @@ impl Broker {
         max_bytes: usize,
         reach: Reach,
     ) -> Vec<Result<Fetched, Error>> {
-        let deadline = Instant::now() + PATIENCE;
-        let mut results = Vec::with_capacity(partitions.len());
-        let (mut left_bytes, mut is_empty) = (max_bytes, true);
-        while results.len() < partitions.len() {
-            // Each read of a wave gets its whole share of what is left, or waits for the next.
-            let mut unshared = left_bytes;
-            let (mut wave, mut is_cut) = (Vec::new(), false);
-            let size = if is_empty { 1 } else { READS_AT_ONCE };
-            for partition in partitions[results.len()..].iter().take(size) {
-                let share = partition.max_bytes.min(left_bytes);
-                let Some(rest) = unshared.checked_sub(share) else {
-                    break;
-                };
-                unshared = rest;
-                is_cut |= share < partition.max_bytes;
-                wave.push(self.read(partition, share, is_empty, reach, deadline));
-            }
-            for result in join_all(wave).await {
-                let records = result.iter().flat_map(|fetched| &fetched.records);
-                let bytes: usize = records.map(Bytes::len).sum();
-                left_bytes = left_bytes.saturating_sub(bytes);
-                is_empty &= bytes == 0;
-                // The reply is full. Each further partition would be read only to find that out.
-                let offset = partitions[results.len()].offset;
-                let has_news = |it: &Fetched| it.nearer.is_none() && offset < it.high_watermark;
-                if is_cut && bytes == 0 && result.as_ref().is_ok_and(has_news) {
-                    left_bytes = 0;
-                }
-                results.push(result);
-            }
+        let wanted = Vec::from_iter(partitions.iter().map(|it| self.wanted(it)));
+        let allowance = Allowance {
+            left_bytes: max_bytes,
+            is_empty: true,
+        };
+        if reach == Reach::Anywhere {
+            return Box::pin(self.fetch_anywhere(&wanted, allowance)).await;
         }
+        let mut results = self.fetch_here(&wanted, allowance).await;
         let failed = partitions
             .iter()
             .zip(&mut results)
@@ -200,43 +197,52 @@ impl Broker {
         results
     }
 
-    async fn read(
+    pub(super) async fn fetch_here(
         &self,
-        partition: &FetchPartition,
-        max_bytes: usize,
-        must_progress: bool,
-        reach: Reach,
-        deadline: Instant,
-    ) -> Result<Fetched, Error> {
-        let wanted = Wanted {
-            max_bytes,
-            ..self.wanted(partition)?
-        };
-        if reach == Reach::Here {
-            return self.read_here(wanted, must_progress).await;
-        }
-        let attempt = |node| async move {
-            if node == self.node() {
-                return self.read_here(wanted, must_progress).await;
+        wanted: &[Result<Wanted, Error>],
+        mut allowance: Allowance,
+    ) -> Vec<Result<Fetched, Error>> {
+        let mut results = Vec::with_capacity(wanted.len());
+        while results.len() < wanted.len() {
+            // Each read of a wave gets its whole share of what is left, or waits for the next.
+            let Allowance {
+                left_bytes,
+                is_empty,
+            } = allowance;
+            let mut unshared = left_bytes;
+            let (mut wave, mut is_cut) = (Vec::new(), false);
+            let size = if is_empty { 1 } else { READS_AT_ONCE };
+            for wanted in wanted[results.len()..].iter().take(size) {
+                let most_bytes = wanted.as_ref().map_or(0, |wanted| wanted.max_bytes);
+                let max_bytes = most_bytes.min(left_bytes);
+                let Some(rest) = unshared.checked_sub(max_bytes) else {
+                    break;
+                };
+                unshared = rest;
+                is_cut |= max_bytes < most_bytes;
+                let share = wanted.clone().map(|wanted| Wanted {
+                    max_bytes,
+                    ..wanted
+                });
+                wave.push(async move { self.read_here(share?, is_empty).await });
             }
-            let call = Call::Fetch {
-                wanted,
-                must_progress,
-            };
-            let (mut fetched, records): (Fetched, _) = self.call(node, call, Vec::new()).await?;
-            fetched
-                .records
-                .extend(Some(records).filter(|run| !run.is_empty()));
-            Ok(fetched)
-        };
-        Box::pin(self.at_leader(wanted.group, deadline, attempt)).await
+            for result in join_all(wave).await {
+                allowance.spend(&result);
+                // The reply is full. Each further partition would be read only to find that out.
+                if let (true, Ok(wanted), Ok(fetched)) = (is_cut, &wanted[results.len()], &result)
+                    && fetched.records.is_empty()
+                    && fetched.nearer.is_none()
+                    && wanted.offset < fetched.high_watermark
+                {
+                    allowance.left_bytes = 0;
+                }
+                results.push(result);
+            }
+        }
+        results
     }
 
-    pub(super) async fn read_here(
-        &self,
-        wanted: Wanted,
-        must_progress: bool,
-    ) -> Result<Fetched, Error> {
+    async fn read_here(&self, wanted: Wanted, must_progress: bool) -> Result<Fetched, Error> {
         let group = wanted.group;
         let replica = self.replica(group)?;
         let mut status = replica.status();

@@ -2,6 +2,7 @@
 //! asking wakes no group.
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use super::Broker;
 use super::topics::live_leader;
@@ -10,7 +11,7 @@ use crate::cluster::{ClusterState, Node, Placement};
 use crate::ids::{GroupId, NodeId, ReplicaId, Service};
 use crate::replica::Leaders;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Health {
     pub healthy: bool,
     pub cluster_id: String,
@@ -26,7 +27,7 @@ pub struct Health {
     pub warnings: Vec<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct NodeHealth {
     pub id: NodeId,
     pub up: bool,

@@ -1,18 +1,22 @@
 //! The operations that every front end calls: each admits, routes to a leader, and retries where
 //! that is safe. Uses the state machines and everything below them.
 
+mod accumulator;
 mod admission;
 mod alter;
 mod calls;
 mod cleaning;
 mod coordinator;
+mod courier;
 mod error;
 mod fetch;
 mod first_use;
+mod gather;
 mod group_calls;
 mod groups;
 mod health;
 mod hosted;
+mod idempotency;
 mod leadership;
 mod leases;
 mod locate;
@@ -23,6 +27,7 @@ mod produce;
 mod retention;
 mod routing;
 mod space;
+mod submit;
 mod sweep;
 mod topics;
 mod usage;
@@ -40,12 +45,14 @@ pub use fetch::{FetchPartition, Fetched};
 pub use groups::{GroupView, Progress};
 pub use health::{Health, NodeHealth};
 pub use hosted::Hosted;
+pub use idempotency::IdempotencyKey;
 pub use leadership::Transfer;
 pub use leases::Standing;
 pub use locate::{Landmark, Located, TermEnd};
 pub use nodes::{ClusterView, Fault};
 pub use produce::Appended;
 pub use routing::Reach;
+pub use submit::{Fates, Receipt, Submission};
 pub use topics::{PartitionView, TopicRef};
 pub use usage::Volume;
 pub use watch::Watch;
@@ -54,6 +61,7 @@ pub use crate::cluster::{NewTopic, Topic};
 use crate::config::Settings;
 use crate::fault::Switches;
 use crate::ids::ClusterId;
+pub use crate::partition::Layout;
 
 /// A handle to one node's operations.
 #[derive(Clone)]
@@ -68,6 +76,7 @@ pub struct Shared {
     /// Producer ids that the controller has set aside for this node.
     producer_ids: Mutex<Range<i64>>,
     decompressions: Arc<Semaphore>,
+    lanes: accumulator::Lanes,
     seats: coordinator::Seats,
     /// On this node, with their sizes, as of the last sweep.
     largest_topics: parking_lot::Mutex<Vec<(Arc<Topic>, u64)>>,
@@ -100,6 +109,7 @@ impl Broker {
             admission,
             producer_ids: Mutex::new(0..0),
             decompressions: Arc::new(Semaphore::new(cores.max(2))),
+            lanes: Default::default(),
             seats: Default::default(),
             largest_topics: Default::default(),
             refusals: Default::default(),

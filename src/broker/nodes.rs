@@ -25,7 +25,7 @@ pub struct ClusterView {
     pub is_cut_off: bool,
 }
 
-#[derive(Clone, Copy, Debug, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, serde::Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Fault {
     HangDisk,

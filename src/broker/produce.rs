@@ -6,11 +6,10 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::future::{Either, ready};
 use minicbor::{Decode, Encode};
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::timeout;
 
-use super::calls::Call;
 use super::topics::group_of;
-use super::{Broker, Error, Reach, Topic};
+use super::{Broker, Error, Topic};
 use crate::auth::Principal;
 use crate::cluster::{Granted, Request};
 use crate::ids::{GroupId, Offset, PartitionIndex, ProducerId, Timestamp};
@@ -72,9 +71,8 @@ impl Broker {
         done.await.map_err(stopping)
     }
 
-    /// Appends a batch. With `Reach::Here` it is queued before this returns, so calls append in
-    /// the order they are made, and dropping the future does not undo it. With
-    /// `Reach::Anywhere`, await one before making the next if their order matters.
+    /// Appends a batch to a partition that this node leads. It is queued before this returns, so
+    /// calls append in the order they are made, and dropping the future does not undo it.
     pub fn produce(
         &self,
         _who: &Principal,
@@ -82,31 +80,27 @@ impl Broker {
         partition: PartitionIndex,
         batch: Batch,
         timeout: Duration,
-        reach: Reach,
     ) -> impl Future<Output = Result<Appended, Error>> + Send + use<> {
         let group = group_of(topic, partition);
         let (group, batch) = match group.and_then(|group| Ok((group, conform(topic, batch)?))) {
             Ok(accepted) => accepted,
             Err(error) => return Either::Left(ready(Err(error))),
         };
-        Either::Right(match reach {
-            Reach::Here => Either::Left(self.append_here(group, batch, timeout)),
-            Reach::Anywhere => Either::Right(Box::pin(
-                self.clone().append_anywhere(group, batch, timeout),
-            )),
-        })
+        Either::Right(self.append_here(group, batch, timeout))
     }
 
     pub(super) fn append(
         &self,
         group: GroupId,
-        batch: Batch,
+        request: partition::Request,
         limit: Duration,
     ) -> impl Future<Output = Result<Appended, Error>> + Send + use<> {
-        let append_time = batch.append_time();
+        let append_time = match &request {
+            partition::Request::Append(batch, _) => batch.append_time(),
+            _ => None,
+        };
         let queued = self.replica(group).and_then(|replica| {
             self.check_space(group, &replica)?;
-            let request = partition::Request::Append(batch, Timestamp::now());
             Ok((timeout(limit, replica.request(request)), replica))
         });
         let broker = self.clone();
@@ -128,7 +122,8 @@ impl Broker {
         batch: Batch,
         limit: Duration,
     ) -> impl Future<Output = Result<Appended, Error>> + Send + use<> {
-        let (broker, appended) = (self.clone(), self.append(group, batch, limit));
+        let request = partition::Request::Append(batch, Timestamp::now());
+        let (broker, appended) = (self.clone(), self.append(group, request, limit));
         async move {
             let mut outcome = appended.await;
             if let Err(error) = &mut outcome {
@@ -137,34 +132,10 @@ impl Broker {
             outcome
         }
     }
-
-    async fn append_anywhere(
-        self,
-        group: GroupId,
-        batch: Batch,
-        limit: Duration,
-    ) -> Result<Appended, Error> {
-        let deadline = Instant::now() + limit;
-        let (broker, batch) = (&self, &batch);
-        let attempt = |node| async move {
-            let left = deadline - Instant::now();
-            if node == broker.node() {
-                return broker.append(group, batch.clone(), left).await;
-            }
-            let call = broker.call(
-                node,
-                Call::Produce(group, left),
-                vec![batch.bytes().clone()],
-            );
-            let answer = timeout_at(deadline, call).await;
-            Ok(answer.map_err(|_| Error::OutcomeUnknown)??.0)
-        };
-        self.at_leader(group, deadline, attempt).await
-    }
 }
 
 /// Holds a batch to its topic's settings.
-fn conform(topic: &Topic, batch: Batch) -> Result<Batch, Error> {
+pub(super) fn conform(topic: &Topic, batch: Batch) -> Result<Batch, Error> {
     let (settings, census) = (&topic.settings, batch.census());
     let (size, limit) = (batch.bytes().len(), settings.max_batch_bytes);
     if size > limit {

@@ -11,7 +11,7 @@ use crate::replica::{Leaders, Refusal, Status};
 /// How long an operation looks for a leader, where its caller has not said.
 pub(super) const PATIENCE: Duration = Duration::from_secs(5);
 /// How soon it tries again when no news of a leader comes.
-const RETRY: Duration = Duration::from_millis(25);
+pub(super) const RETRY: Duration = Duration::from_millis(25);
 /// How long a refusal is held for a successor to name. Without one, a client backs off as long.
 const SUCCESSION: Duration = Duration::from_millis(100);
 

@@ -3,15 +3,19 @@
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use futures_util::stream::FuturesUnordered;
+use futures_util::stream::{FuturesOrdered, FuturesUnordered};
+use tokio::sync::mpsc;
 
 use super::view::{self, Printer, View};
 use super::{group, member, output, topic};
-use crate::client::{self, Client, MAX_READ_PARTITIONS, Page, Reader, Start};
+use crate::client::{self, Batches, Client, MAX_READ_PARTITIONS, Reader, Start};
 use crate::ids::Timestamp;
 
 /// Short enough that a frozen node is told from a quiet topic by the client's timeout.
 const POLL_WAIT: Duration = Duration::from_secs(5);
+/// Each has one request at a time, for its own partitions. A very wide topic has more.
+const READERS: i32 = 4;
+const PAGES_READ_AHEAD: usize = 2;
 
 /// Print a topic's records, one value a line
 ///
@@ -81,33 +85,69 @@ impl Consume {
         if let Some(until) = self.until {
             return view::print_range(client, printer, first..=last, (self.offset, until)).await;
         }
-        let wait = if self.exit { Duration::ZERO } else { POLL_WAIT };
-        let mut reads = FuturesUnordered::new();
-        for from in (first..=last).step_by(MAX_READ_PARTITIONS as usize) {
-            let to = last.min(from.saturating_add(MAX_READ_PARTITIONS - 1));
-            reads.push(read(
-                client.reader(&self.topic, from..=to, self.offset),
-                printer.limit(),
-                wait,
-            ));
+        let ranges = match self.partition {
+            Some(partition) => vec![(partition, Some(partition))],
+            None => ranges(last + 1),
+        };
+        let reader = |(first, last)| client.reader(&self.topic, first, last, self.offset);
+        let (limit, (sender, mut pages)) = (printer.limit(), mpsc::channel(PAGES_READ_AHEAD));
+        let mut printing = tokio::task::spawn_blocking(move || {
+            while printer.left() > 0
+                && let Some(page) = pages.blocking_recv()
+            {
+                printer.print(page, None)?;
+            }
+            anyhow::Ok(printer.left())
+        });
+        let read = tokio::select! {
+            read = self.read(ranges.into_iter().map(reader), limit.max(1), sender) => read,
+            printed = &mut printing => return printed?.map(drop),
+        };
+        // What was read before a failure is printed, and may be all that was asked for.
+        match printing.await?? {
+            0 => Ok(()),
+            _ => Ok(read?),
         }
-        while printer.left() > 0
-            && let Some((page, reader)) = reads.next().await
-        {
-            let page = page?;
-            output::bytes(&printer.page(&page))?;
-            if !(self.exit && page.caught_up) {
-                reads.push(read(reader, printer.limit(), wait));
+    }
+
+    async fn read(
+        &self,
+        readers: impl Iterator<Item = Reader<'_>>,
+        limit: u64,
+        pages: mpsc::Sender<Batches>,
+    ) -> Result<(), client::Error> {
+        let wait = if self.exit { Duration::ZERO } else { POLL_WAIT };
+        let next = |reader| next_page(reader, limit, wait);
+        if self.exit {
+            // Taking turns prints a topic that is not changing in the same order each time.
+            let mut reads = FuturesOrdered::from_iter(readers.map(next));
+            while let Some((page, reader)) = reads.next().await.transpose()? {
+                reads.extend((!page.caught_up).then(|| next(reader)));
+                let _ = pages.send(page).await;
+            }
+        } else {
+            let mut reads = FuturesUnordered::from_iter(readers.map(next));
+            while let Some((page, reader)) = reads.next().await.transpose()? {
+                reads.push(next(reader));
+                let _ = pages.send(page).await;
             }
         }
         Ok(())
     }
 }
 
-async fn read(
+/// Shares partitions out among readers. The last also takes those that are added.
+fn ranges(partitions: i32) -> Vec<(i32, Option<i32>)> {
+    let width = ((partitions + READERS - 1) / READERS).clamp(1, MAX_READ_PARTITIONS / 2);
+    let firsts = (0..partitions).step_by(width as usize);
+    let last = |first| (first + width < partitions).then_some(first + width - 1);
+    firsts.map(|first| (first, last(first))).collect()
+}
+
+async fn next_page(
     mut reader: Reader<'_>,
     limit: u64,
     wait: Duration,
-) -> (Result<Page, client::Error>, Reader<'_>) {
-    (reader.next_page(limit, wait).await, reader)
+) -> Result<(Batches, Reader<'_>), client::Error> {
+    Ok((reader.next_page(limit, wait).await?, reader))
 }

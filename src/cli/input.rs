@@ -1,144 +1,197 @@
-//! Reads the lines that `produce` is given, and encodes them for the batch endpoint.
+//! Reads the lines that `produce` is given, and packs them as records.
 
-use std::io::{BufRead, BufReader, Read};
+use std::io::{self, Read};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow, bail};
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 
 use super::output::note;
-use crate::client::{JsonRecord, NewRecord};
+use crate::client::{JsonRecord, Load, Packer};
 use crate::ids::{PartitionIndex, Timestamp};
+use crate::record::{Record, partition_for_key};
 
-/// A chunk ends with the record that takes it past this size.
-pub const CHUNK_BYTES: usize = 256 << 10;
+const BLOCK_BYTES: usize = 256 << 10;
 /// The most that JSON's escapes make of a byte.
 const JSON_GROWTH: usize = 6;
+/// How long a record waits for its load to fill, while input keeps trickling in.
+const LONGEST_GATHER: Duration = Duration::from_millis(20);
 
-/// Some records, ready to send.
+pub trait Input: Read {
+    /// Whether a read would have to wait.
+    fn is_dry(&self) -> bool;
+}
+
+impl Input for io::StdinLock<'_> {
+    fn is_dry(&self) -> bool {
+        let mut stdin = libc::pollfd {
+            fd: libc::STDIN_FILENO,
+            events: libc::POLLIN,
+            revents: 0,
+        };
+        // A millisecond lets a busy writer fill its pipe again.
+        // SAFETY: the pointer is to one `pollfd`, which outlives the call.
+        unsafe { libc::poll(&mut stdin, 1, 1) <= 0 }
+    }
+}
+
+/// Hands out the input in runs of whole lines, without copying them.
 #[derive(Default)]
-pub struct Chunk {
-    pub body: Vec<u8>,
-    /// The line of the input that each came from.
-    pub lines: Vec<u64>,
+struct Lines {
+    /// Holds the beginning of a line, and then room to read into.
+    block: BytesMut,
+    filled: usize,
+    has_ended: bool,
+}
+
+impl Lines {
+    /// Reads once. Returns the lines that are now whole, each with its ending if it has one.
+    fn read(&mut self, input: &mut impl Read) -> io::Result<Bytes> {
+        if self.block.len() - self.filled < BLOCK_BYTES / 8 {
+            let mut larger = BytesMut::zeroed(BLOCK_BYTES + self.filled * 2);
+            larger[..self.filled].copy_from_slice(&self.block[..self.filled]);
+            self.block = larger;
+        }
+        let count = match input.read(&mut self.block[self.filled..]) {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => return Ok(Bytes::new()),
+            count => count?,
+        };
+        self.has_ended = count == 0;
+        let whole = match memchr::memrchr(b'\n', &self.block[self.filled..][..count]) {
+            Some(last) => self.filled + last + 1,
+            None if self.has_ended => self.filled,
+            None => 0,
+        };
+        self.filled = self.filled + count - whole;
+        Ok(self.block.split_to(whole).freeze())
+    }
 }
 
 pub struct Encoder {
     pub is_json: bool,
     /// For records that have none of their own.
-    pub key: Option<Vec<u8>>,
+    pub key: Option<Bytes>,
     /// For all records, whatever they say.
     pub partition: Option<PartitionIndex>,
     pub partitions: i32,
     pub max_batch_bytes: usize,
-    pub has_folded: bool,
 }
 
 impl Encoder {
-    /// Hands over a chunk when it is full, and before any read that might have to wait. Stops
-    /// early if `emit` returns false. The lines before a bad one are all handed over.
-    pub fn read(
-        &mut self,
-        input: impl Read,
-        mut emit: impl FnMut(Chunk) -> bool,
-    ) -> anyhow::Result<()> {
-        let mut input = BufReader::with_capacity(CHUNK_BYTES, input);
-        let mut chunk = Chunk::default();
-        let mut line = Vec::new();
-        let mut number = 0;
-        loop {
-            number += 1;
-            let added = self.add_line(&mut input, &mut line, number, &mut chunk);
-            let is_last = !matches!(added, Ok(true));
-            let may_wait = memchr::memchr(b'\n', input.buffer()).is_none();
-            let is_due = is_last || may_wait || chunk.body.len() >= CHUNK_BYTES;
-            let is_wanted = !is_due || chunk.lines.is_empty() || emit(std::mem::take(&mut chunk));
-            if is_last || !is_wanted {
-                return added.map(drop).with_context(|| format!("line {number}"));
+    /// Hands over a load when it is full, and before a read that would have to wait. Stops early
+    /// if `emit` returns false. The lines before a bad one are all handed over.
+    pub fn read(self, input: impl Input, emit: impl FnMut(Load) -> bool) -> anyhow::Result<()> {
+        let mut run = Run {
+            packer: Packer::new(self.max_batch_bytes),
+            keyless_partition: rand::random_range(0..self.partitions),
+            encoder: self,
+            emit,
+            is_wanted: true,
+            emitted_at: Instant::now(),
+            number: 1,
+            has_folded: false,
+        };
+        let result = run.read(input);
+        run.flush();
+        result.with_context(|| format!("line {}", run.number))
+    }
+}
+
+struct Run<F> {
+    encoder: Encoder,
+    packer: Packer,
+    emit: F,
+    is_wanted: bool,
+    emitted_at: Instant,
+    /// Of the line in hand.
+    number: u64,
+    /// Takes the open load's records that have no key.
+    keyless_partition: i32,
+    has_folded: bool,
+}
+
+impl<F: FnMut(Load) -> bool> Run<F> {
+    fn read(&mut self, mut input: impl Input) -> anyhow::Result<()> {
+        let mut lines = Lines::default();
+        while self.is_wanted && !lines.has_ended {
+            let is_due = || self.emitted_at.elapsed() > LONGEST_GATHER || input.is_dry();
+            if !self.packer.is_empty() && is_due() {
+                self.flush();
             }
+            let run = lines.read(&mut input)?;
+            let (mut rest, now) = (&run[..], Timestamp::now());
+            while !rest.is_empty() {
+                let (line, after) = match memchr::memchr(b'\n', rest) {
+                    Some(end) if rest[..end].ends_with(b"\r") => (&rest[..end - 1], end + 1),
+                    Some(end) => (&rest[..end], end + 1),
+                    None => (rest, rest.len()),
+                };
+                self.add(run.slice_ref(line), now)?;
+                (rest, self.number) = (&rest[after..], self.number + 1);
+            }
+            self.check_length(lines.filled)?;
         }
+        Ok(())
     }
 
-    /// `false` at the end of the input.
-    fn add_line(
-        &mut self,
-        input: &mut impl BufRead,
-        line: &mut Vec<u8>,
-        number: u64,
-        chunk: &mut Chunk,
-    ) -> anyhow::Result<bool> {
-        let most_bytes = self.max_batch_bytes * if self.is_json { JSON_GROWTH } else { 1 };
-        line.clear();
-        if input.take(most_bytes as u64 + 2).read_until(b'\n', line)? == 0 {
-            return Ok(false);
+    fn check_length(&self, line_bytes: usize) -> anyhow::Result<()> {
+        let limit = self.encoder.max_batch_bytes;
+        if line_bytes > limit * if self.encoder.is_json { JSON_GROWTH } else { 1 } {
+            bail!("it is too long: the topic takes batches of {limit} bytes");
         }
-        let text = match line.strip_suffix(b"\n") {
-            Some(text) => text.strip_suffix(b"\r").unwrap_or(text),
-            None => line,
-        };
-        if text.len() > most_bytes {
-            bail!(
-                "it is too long: the topic takes batches of {} bytes",
-                self.max_batch_bytes
-            );
-        }
-        if number == 1
-            && [b"\xff\xfe", b"\xfe\xff"]
-                .iter()
-                .any(|mark| text.starts_with(*mark))
-        {
+        Ok(())
+    }
+
+    fn add(&mut self, line: Bytes, now: Timestamp) -> anyhow::Result<()> {
+        self.check_length(line.len())?;
+        if self.number == 1 && matches!(line[..], [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) {
             note("warning: the input looks like UTF-16, which is not converted; save it as UTF-8");
         }
-        let length = chunk.body.len();
-        if self.is_json {
-            self.add_json(text, &mut chunk.body)
-                .map_err(|why| anyhow!(why))?;
+        let (mut named, mut record) = (self.encoder.partition, Record::default());
+        if !self.encoder.is_json {
+            (record.timestamp, record.value) = (now, Some(line));
+        } else if let Some(json) = JsonRecord::parse_line(&line).map_err(|why| anyhow!(why))? {
+            named = named.or_else(|| Some(self.fold(json.partition?)));
+            record = json.decode(&line, now).map_err(|why| anyhow!(why))?;
         } else {
-            let (partition, key) = (self.partition, self.key.as_deref());
-            let record = NewRecord {
-                partition,
-                key,
-                value: Some(text),
-                ..NewRecord::default()
-            };
-            record.write_line(&mut chunk.body);
+            return Ok(());
         }
-        if chunk.body.len() > length {
-            chunk.lines.push(number);
+        if named.is_some_and(|partition| partition.0 < 0) {
+            bail!("a partition cannot be negative");
         }
-        Ok(true)
+        record.key = record.key.or_else(|| self.encoder.key.clone());
+        let by_key = |key: &Bytes| partition_for_key(key, self.encoder.partitions);
+        let named = named.or_else(|| record.key.as_ref().map(by_key));
+        let place = |run: &Self| named.unwrap_or(PartitionIndex(run.keyless_partition));
+        if !self.packer.has_room(place(self), &record) {
+            self.flush();
+        }
+        let partition = place(self);
+        let added = self.packer.add(partition, record, self.number);
+        added.map_err(|why| anyhow!(why))
     }
 
-    fn add_json(&mut self, line: &[u8], body: &mut Vec<u8>) -> Result<(), String> {
-        let line = Bytes::copy_from_slice(line);
-        let Some(json) = JsonRecord::parse_line(&line)? else {
-            return Ok(());
-        };
-        let partition = self.partition.or_else(|| Some(self.fold(json.partition?)));
-        let record = json.decode(&line, Timestamp::now())?;
-        let record = NewRecord {
-            partition,
-            timestamp: Some(record.timestamp),
-            key: record.key.as_deref().or(self.key.as_deref()),
-            value: record.value.as_deref(),
-            headers: &record.headers,
-        };
-        record.write_line(body);
-        Ok(())
+    fn flush(&mut self) {
+        if let Some(load) = self.packer.seal() {
+            self.is_wanted = self.is_wanted && (self.emit)(load);
+            self.emitted_at = Instant::now();
+            self.keyless_partition = (self.keyless_partition + 1) % self.encoder.partitions;
+        }
     }
 
     /// Lets a topic be copied into one with fewer partitions, and each keep its order.
     fn fold(&mut self, partition: PartitionIndex) -> PartitionIndex {
-        if partition.0 < self.partitions {
+        let partitions = self.encoder.partitions;
+        if partition.0 < partitions {
             return partition;
         }
         if !std::mem::replace(&mut self.has_folded, true) {
-            let partitions = self.partitions;
             note(format_args!(
                 "warning: the topic has no partition {partition}, so each partition P of the \
                  input goes to P modulo {partitions}"
             ));
         }
-        PartitionIndex(partition.0 % self.partitions)
+        PartitionIndex(partition.0 % partitions)
     }
 }
 
@@ -146,65 +199,67 @@ impl Encoder {
 mod tests {
     use super::*;
 
-    fn encode(is_json: bool, input: impl Read) -> (Vec<String>, Result<(), String>) {
-        let mut encoder = Encoder {
+    /// Runs dry after each piece.
+    impl<A: Read, B: Read> Input for io::Chain<A, B> {
+        fn is_dry(&self) -> bool {
+            true
+        }
+    }
+
+    /// The values of each load, which must all be for partition 1.
+    fn encode(is_json: bool, input: impl Input) -> (Vec<Vec<Bytes>>, Result<(), String>) {
+        let encoder = Encoder {
             is_json,
             key: None,
-            partition: None,
+            partition: (!is_json).then_some(PartitionIndex(1)),
             partitions: 2,
-            max_batch_bytes: 100,
-            has_folded: false,
+            max_batch_bytes: 300,
         };
-        let mut chunks = Vec::new();
-        let result = encoder.read(input, |chunk| {
-            chunks.push(String::from_utf8(chunk.body).unwrap());
+        let mut loads = Vec::new();
+        let result = encoder.read(input, |load| {
+            let [(PartitionIndex(1), batch)] = &load.batches[..] else {
+                panic!("a record went astray");
+            };
+            assert!(batch.bytes().len() <= 300);
+            let values = batch.records().map(|it| it.unwrap().value.unwrap());
+            loads.push(values.collect());
             true
         });
-        (chunks, result.map_err(|error| format!("{error:#}")))
+        (loads, result.map_err(|error| format!("{error:#}")))
     }
 
     #[test]
     fn every_line_is_a_record_without_its_ending() {
-        let (chunks, result) = encode(false, &b"a\r\n\n\xff\nb\r"[..]);
-        let expected = [
-            r#"{"value":"a"}"#,
-            r#"{"value":""}"#,
-            r#"{"value_base64":"/w=="}"#,
-            r#"{"value":"b\r"}"#,
-        ];
-        assert_eq!(
-            (chunks.concat(), result),
-            (expected.join("\n") + "\n", Ok(()))
-        );
+        let (loads, result) = encode(false, b"a\r\n\n\xff\nb\r".chain(io::empty()));
+        assert_eq!(loads.concat(), [&b"a"[..], b"", b"\xff", b"b\r"]);
+        assert_eq!(result, Ok(()));
     }
 
     #[test]
     fn whole_lines_are_handed_over_before_waiting_for_the_rest_of_one() {
-        let (chunks, _) = encode(false, b"a\nb\nhal".chain(&b"f\n"[..]));
-        assert_eq!(
-            chunks,
-            [
-                "{\"value\":\"a\"}\n{\"value\":\"b\"}\n",
-                "{\"value\":\"half\"}\n"
-            ]
-        );
+        let (loads, _) = encode(false, b"a\nb\nhal".chain(&b"f\n"[..]));
+        assert_eq!(loads, [vec!["a", "b"], vec!["half"]]);
+    }
+
+    #[test]
+    fn lines_that_straddle_blocks_and_batches_stay_whole_and_in_order() {
+        let lines = Vec::from_iter((0..5000).map(|length| "x".repeat(length % 230)));
+        let (loads, result) = encode(false, lines.join("\n").as_bytes().chain(io::empty()));
+        assert!(loads.concat() == lines && result.is_ok());
     }
 
     #[test]
     fn an_endless_line_is_refused_without_reading_all_of_it() {
-        let (chunks, result) = encode(false, b"a\n".chain(std::io::repeat(b'x')));
-        assert_eq!(chunks.len(), 1);
+        let (loads, result) = encode(false, b"a\n".chain(io::repeat(b'x')));
+        assert_eq!(loads, [["a"]]);
         assert!(result.unwrap_err().starts_with("line 2: it is too long"));
     }
 
     #[test]
     fn a_bad_json_line_is_named_after_the_good_ones_are_handed_over() {
-        let input = "{\"value\":\"a\",\"partition\":5,\"timestamp\":7}\n\n{oops}\n{}\n";
-        let (chunks, result) = encode(true, input.as_bytes());
-        assert_eq!(
-            chunks,
-            ["{\"value\":\"a\",\"partition\":1,\"timestamp\":7}\n"]
-        );
+        let input = "{\"value\":\"a\",\"partition\":5}\n\n{oops}\n{}\n";
+        let (loads, result) = encode(true, input.as_bytes().chain(io::empty()));
+        assert_eq!(loads, [["a"]]);
         assert!(result.unwrap_err().starts_with("line 3: "));
     }
 }

@@ -7,16 +7,14 @@ use std::os::unix::ffi::OsStringExt;
 use anyhow::{anyhow, ensure};
 use tokio::sync::mpsc;
 
-use super::input::{CHUNK_BYTES, Chunk, Encoder};
+use super::input::Encoder;
 use super::output::{self, Hinted, note, plural};
 use super::progress::Progress;
 use super::topic;
-use crate::client::{self, Client, Outcome, Unwritten};
+use crate::client::{Client, Unwritten};
 use crate::ids::PartitionIndex;
 
-/// With one more chunk, a request stays under the server's limit on records, however short.
-const REQUEST_BYTES: usize = 3 * CHUNK_BYTES;
-const CHUNKS_READ_AHEAD: usize = 12;
+const LOADS_READ_AHEAD: usize = 2;
 
 /// Write each line of stdin as a record
 ///
@@ -51,40 +49,22 @@ impl Produce {
                 "there is no partition {partition}: the topic has {has}"
             );
         }
-        let mut encoder = Encoder {
+        let encoder = Encoder {
             is_json: json,
-            key: self.key.map(OsString::into_vec),
+            key: self.key.map(|key| key.into_vec().into()),
             partition: self.partition.map(PartitionIndex),
             partitions,
             max_batch_bytes: topic.max_batch_bytes,
-            has_folded: false,
         };
         let progress = Progress::input("Writing");
         if stdin().is_terminal() {
             note("Type one record a line. Ctrl-D ends.");
         }
-        let (sender, mut chunks) = mpsc::channel(CHUNKS_READ_AHEAD);
+        let (sender, loads) = mpsc::channel(LOADS_READ_AHEAD);
         let reader = std::thread::spawn(move || {
-            encoder.read(stdin().lock(), |chunk| sender.blocking_send(chunk).is_ok())
+            encoder.read(stdin().lock(), |load| sender.blocking_send(load).is_ok())
         });
-
-        // One request at a time keeps the order. The next gathers while this one is written.
-        let mut written = 0;
-        while let Some(Chunk {
-            mut body,
-            mut lines,
-        }) = chunks.recv().await
-        {
-            while body.len() < REQUEST_BYTES
-                && let Ok(more) = chunks.try_recv()
-            {
-                body.extend_from_slice(&more.body);
-                lines.extend_from_slice(&more.lines);
-            }
-            let sent = client.produce(&self.topic, body.into()).await;
-            sent.map_err(|unwritten| account(&unwritten, &lines))?;
-            written += lines.len() as u64;
-        }
+        let written = client.produce(&self.topic, loads).await.map_err(account)?;
         let read = reader.join().map_err(|_| anyhow!("reading stdin failed"))?;
         let records = plural(written, "record");
         read.map_err(|error| Hinted {
@@ -103,26 +83,10 @@ impl Produce {
 }
 
 /// Says what became of the input, in the input's own line numbers.
-fn account(Unwritten { error, outcomes }: &Unwritten, lines: &[u64]) -> Hinted {
+fn account(unwritten: Unwritten) -> Hinted {
+    let error = unwritten.error;
     let mut message = error.to_string();
-    if let client::Error::Refused(problem) = error
-        && let Some(sent) = problem.line
-    {
-        let fates = lines.iter().zip(outcomes);
-        let mut last_sent = fates.filter(|(_, outcome)| **outcome == Outcome::NotWritten);
-        if let Some((line, _)) = last_sent.nth(sent.saturating_sub(1)) {
-            message = message.replacen(&format!("line {sent}"), &format!("line {line}"), 1);
-        }
-    }
-    let first = outcomes
-        .iter()
-        .position(|outcome| *outcome != Outcome::Written)
-        .unwrap_or(0);
-    let last = outcomes
-        .iter()
-        .rposition(|outcome| *outcome != Outcome::NotWritten);
-    let in_doubt = last.filter(|last| *last >= first).map(|last| lines[last]);
-    message += &match (lines[first], in_doubt) {
+    message += &match (unwritten.first, unwritten.last_in_doubt) {
         (1, None) => "\nNothing was written.".to_owned(),
         (first, None) => format!("\nThe lines before line {first} were written, and no others."),
         (first, Some(last)) => format!(
@@ -132,7 +96,10 @@ fn account(Unwritten { error, outcomes }: &Unwritten, lines: &[u64]) -> Hinted {
     };
     Hinted {
         message,
-        hint: error.hint().to_owned(),
+        hint: match error.may_pass() {
+            true => "`plait cluster health` says what is down. --retry-for waits longer.".into(),
+            false => error.hint().into(),
+        },
     }
 }
 
@@ -143,16 +110,12 @@ mod tests {
     #[test]
     fn a_failure_says_which_lines_are_in_doubt() {
         let unwritten = Unwritten {
-            error: client::Error::NoReply("no reply".into()),
-            outcomes: vec![
-                Outcome::Written,
-                Outcome::Unknown,
-                Outcome::Written,
-                Outcome::NotWritten,
-            ],
+            error: crate::client::Error::NoReply("no reply".into()),
+            first: 11,
+            last_in_doubt: Some(13),
         };
         assert_eq!(
-            account(&unwritten, &[10, 11, 13, 14]).message,
+            account(unwritten).message,
             "no reply\nLines 11 to 13 may or may not be written. Any before them were, \
              and none after."
         );

@@ -110,8 +110,8 @@ pub async fn look_up_for_use(
 ) -> Result<TopicDescription, client::Error> {
     match look_up(client, name).await {
         Err(client::Error::Refused(problem)) if problem.code == "unknown_topic" => {
-            let written = client.produce(name, Default::default()).await;
-            written.map_err(|unwritten| unwritten.error)?;
+            let path = ["v1", "topics", name, "records", "batch"];
+            let _: client::BatchWritten = client.post(&path, Default::default()).await?;
             // The name may be a slip, which would otherwise pass in silence.
             note(format_args!(
                 "warning: there was no topic {name:?}, so it was created"

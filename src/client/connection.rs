@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use reqwest::{Method, Url};
+use reqwest::{Method, RequestBuilder, Url};
 use serde::de::DeserializeOwned;
 
 use super::{Outcome, Problem};
@@ -66,6 +66,11 @@ impl Error {
         }
     }
 
+    /// Whether the same request may succeed later.
+    pub fn may_pass(&self) -> bool {
+        !matches!(self, Self::Refused(problem) if !problem.retriable)
+    }
+
     /// What became of a write that failed so.
     pub fn outcome(&self) -> Outcome {
         match self {
@@ -86,6 +91,9 @@ pub(super) struct Request<'a> {
     pub query: &'a [(&'a str, String)],
     pub body: Bytes,
 }
+
+/// A last word on a request: its headers, its timeout, or a body in pieces.
+pub(super) type Finish<'a> = &'a (dyn Fn(RequestBuilder) -> RequestBuilder + Sync);
 
 pub struct Client {
     http: reqwest::Client,
@@ -154,7 +162,8 @@ impl Client {
             query: &[],
             body: Bytes::new(),
         };
-        let reply = self.ask_in_turn(&request, Some(timeout)).await?;
+        let hurry = |sending: RequestBuilder| sending.timeout(timeout);
+        let reply = self.ask_in_turn(&request, &hurry).await?;
         serde_json::from_slice(&reply).map_err(Error::garbled)
     }
 
@@ -177,9 +186,17 @@ impl Client {
     }
 
     pub(super) async fn send(&self, request: &Request<'_>) -> Result<Bytes, Error> {
+        self.send_with(request, &|sending| sending).await
+    }
+
+    pub(super) async fn send_with(
+        &self,
+        request: &Request<'_>,
+        finish: Finish<'_>,
+    ) -> Result<Bytes, Error> {
         let mut retries = self.retries();
         loop {
-            match self.ask_in_turn(request, None).await {
+            match self.ask_in_turn(request, finish).await {
                 Err(error) if may_repeat(request, &error) && retries.pause().await => {}
                 result => return result,
             }
@@ -197,16 +214,25 @@ impl Client {
     pub(super) async fn ask_in_turn(
         &self,
         request: &Request<'_>,
-        timeout: Option<Duration>,
+        finish: Finish<'_>,
     ) -> Result<Bytes, Error> {
         let first = self.current.load(Ordering::Relaxed);
         let mut unreachable = Vec::new();
         let mut refusal = None;
         for turn in first..first + self.nodes.len() {
             let node = &self.nodes[turn % self.nodes.len()];
-            self.current
-                .store(turn % self.nodes.len(), Ordering::Relaxed);
-            match self.ask(node, request, timeout).await {
+            let result = self.ask(node, request, finish).await;
+            if result.as_ref().is_err_and(Error::may_pass) {
+                // Of the requests that fail at a node together, only the first moves on.
+                let [this, next] = [turn, turn + 1].map(|turn| turn % self.nodes.len());
+                let _ = (self.current).compare_exchange(
+                    this,
+                    next,
+                    Ordering::Relaxed,
+                    Ordering::Relaxed,
+                );
+            }
+            match result {
                 Err(Error::Unreachable(address)) => unreachable.push(address),
                 Err(error) if may_repeat(request, &error) => refusal = Some(error),
                 result => return result,
@@ -219,19 +245,16 @@ impl Client {
         &self,
         NodeUrl(node): &NodeUrl,
         request: &Request<'_>,
-        timeout: Option<Duration>,
+        finish: Finish<'_>,
     ) -> Result<Bytes, Error> {
         let mut url = node.clone();
         if let Ok(mut path) = url.path_segments_mut() {
             path.pop_if_empty().extend(request.path);
         }
-        let mut sending = self
+        let sending = self
             .http
             .request(request.method.clone(), url)
             .query(request.query);
-        if let Some(timeout) = timeout {
-            sending = sending.timeout(timeout);
-        }
         let address = || node.origin().ascii_serialization();
         let lost = |error: reqwest::Error| {
             let is_unsent = error.is_connect();
@@ -241,8 +264,7 @@ impl Client {
                 false => Error::NoReply(format!("no reply from {}: {cause}", address())),
             }
         };
-        let response = sending
-            .body(request.body.clone())
+        let response = finish(sending.body(request.body.clone()))
             .send()
             .await
             .map_err(lost)?;
@@ -265,7 +287,6 @@ impl Client {
 }
 
 fn may_repeat(request: &Request<'_>, error: &Error) -> bool {
-    let is_passing = !matches!(error, Error::Refused(problem) if !problem.retriable);
     let is_idempotent = request.method == Method::GET
         || matches!(
             request.path,
@@ -277,7 +298,7 @@ fn may_repeat(request: &Request<'_>, error: &Error) -> bool {
                 ..
             ]
         );
-    is_passing && (is_idempotent || error.outcome() == Outcome::NotWritten)
+    error.may_pass() && (is_idempotent || error.outcome() == Outcome::NotWritten)
 }
 
 /// The time that is left for trying one request again.

@@ -4,26 +4,29 @@ use std::time::Duration;
 
 use reqwest::Method;
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use super::connection::Request;
 use super::records::decode_records;
 use super::{Client, Error, JsonRecord, MAX_BATCH_RECORDS, Page, Start};
 use crate::ids::{NodeId, Offset, PartitionIndex, Timestamp};
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Poll {
+    #[schema(example = "events")]
     pub topic: String,
     /// Without a name, the caller is a member only while it holds a lease.
     pub member: Option<String>,
     /// Where to begin in a partition that the group has no offset for.
     pub from: Option<String>,
+    #[schema(value_type = Option<u64>, minimum = 1)]
     pub limit: Option<std::num::NonZeroU64>,
     pub wait_ms: Option<u32>,
     pub lease_ms: Option<u32>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct CommitLease {
     pub lease: String,
@@ -31,21 +34,23 @@ pub struct CommitLease {
     pub offsets: Option<Vec<PartitionOffset>>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct PartitionOffset {
     pub partition: PartitionIndex,
     pub offset: Offset,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct CommittedOffsets {
     pub offsets: Vec<PartitionOffset>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SeekGroup {
+    /// As `from` in a read.
+    #[schema(example = "start")]
     pub to: String,
     /// By default, every topic that the group has offsets in.
     pub topic: Option<String>,
@@ -54,14 +59,14 @@ pub struct SeekGroup {
     pub dry_run: bool,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Sought {
     pub group: String,
     pub dry_run: bool,
     pub partitions: Vec<Move>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Move {
     pub topic: String,
     pub partition: PartitionIndex,
@@ -69,13 +74,13 @@ pub struct Move {
     pub to: Offset,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct GroupList {
-    pub groups: Vec<GroupInfo>,
+    pub groups: Vec<GroupInfo<usize, usize>>,
 }
 
 /// A list gives the numbers of members and partitions, and a description gives each.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct GroupInfo<Members = usize, Partitions = usize> {
     pub name: String,
     pub protocol: String,
@@ -90,7 +95,7 @@ pub struct GroupInfo<Members = usize, Partitions = usize> {
 
 pub type GroupDescription = GroupInfo<Vec<MemberInfo>, Vec<ProgressInfo>>;
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct MemberInfo {
     pub id: String,
     pub instance_id: Option<String>,
@@ -98,7 +103,7 @@ pub struct MemberInfo {
     pub host: String,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct ProgressInfo {
     pub topic: String,
     pub partition: PartitionIndex,

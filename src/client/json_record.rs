@@ -9,6 +9,7 @@ use bytes::Bytes;
 use serde::de::{self, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
+use super::escaping::{escape, escaped_bytes, escapes_badly};
 use crate::ids::{Offset, PartitionIndex, Timestamp};
 use crate::record::{MAX_HEADERS, Record};
 
@@ -142,74 +143,67 @@ fn decode_field(
 /// Appends a record as it is read: with every field.
 pub fn write_stored(out: &mut Vec<u8>, partition: PartitionIndex, record: &Record) {
     let is_large = record.payload_bytes() > LARGE_RECORD_BYTES;
+    let fields = Fields {
+        offset: record.offset,
+        timestamp: record.timestamp,
+        key: record.key.as_ref(),
+        value: record.value.as_ref(),
+        headers: &record.headers,
+    };
+    write_fields(out, partition, fields, |out, bytes| {
+        let is_bloated = || is_large && escapes_badly(bytes.len(), escaped_bytes(bytes));
+        if str::from_utf8(bytes).is_ok() && !is_bloated() {
+            out.extend_from_slice(b"\":\"");
+            escape(out, bytes);
+        } else {
+            out.extend_from_slice(b"_base64\":\"");
+            out.extend_from_slice(STANDARD.encode(bytes).as_bytes());
+        }
+        out.push(b'"');
+    });
+}
+
+/// A record, whatever stands for its bytes.
+pub struct Fields<'a, F> {
+    pub offset: Offset,
+    pub timestamp: Timestamp,
+    pub key: Option<&'a F>,
+    pub value: Option<&'a F>,
+    pub headers: &'a [(F, Option<F>)],
+}
+
+/// `write` goes on from before the closing quote of a field's name, since that may gain a suffix.
+pub fn write_fields<F>(
+    out: &mut Vec<u8>,
+    partition: PartitionIndex,
+    record: Fields<'_, F>,
+    mut write: impl FnMut(&mut Vec<u8>, &F),
+) {
+    let mut field = |out: &mut Vec<u8>, opening: &str, field: Option<&F>| {
+        out.extend_from_slice(opening.as_bytes());
+        match field {
+            Some(field) => write(out, field),
+            None => out.extend_from_slice(b"\":null"),
+        }
+    };
     write_member(out, r#"{"partition":"#, &partition);
     write_member(out, r#","offset":"#, &record.offset);
     write_member(out, r#","timestamp":"#, &record.timestamp);
-    write_field(out, r#","key"#, record.key.as_deref(), is_large);
-    write_field(out, r#","value"#, record.value.as_deref(), is_large);
-    write_headers(out, &record.headers, is_large);
-    out.push(b'}');
-}
-
-/// A record to be written. The server fills in what is left out.
-#[derive(Default)]
-pub struct NewRecord<'a> {
-    pub partition: Option<PartitionIndex>,
-    pub timestamp: Option<Timestamp>,
-    pub key: Option<&'a [u8]>,
-    pub value: Option<&'a [u8]>,
-    pub headers: &'a [(Bytes, Option<Bytes>)],
-}
-
-impl NewRecord<'_> {
-    /// Appends one line of a batch.
-    pub fn write_line(&self, out: &mut Vec<u8>) {
-        let fields = [self.key, self.value].into_iter().flatten();
-        let is_large = fields.map(<[u8]>::len).sum::<usize>() > LARGE_RECORD_BYTES;
-        write_field(out, r#"{"value"#, self.value, is_large);
-        if self.key.is_some() {
-            write_field(out, r#","key"#, self.key, is_large);
-        }
-        if let Some(partition) = self.partition {
-            write_member(out, r#","partition":"#, &partition);
-        }
-        if let Some(timestamp) = self.timestamp {
-            write_member(out, r#","timestamp":"#, &timestamp);
-        }
-        if !self.headers.is_empty() {
-            write_headers(out, self.headers, is_large);
-        }
-        out.extend_from_slice(b"}\n");
-    }
-}
-
-fn write_headers(out: &mut Vec<u8>, headers: &[(Bytes, Option<Bytes>)], is_large: bool) {
+    field(out, r#","key"#, record.key);
+    field(out, r#","value"#, record.value);
     out.extend_from_slice(br#","headers":["#);
-    for (place, (key, value)) in headers.iter().enumerate() {
+    for (place, (key, value)) in record.headers.iter().enumerate() {
         let opening = if place == 0 { r#"{"key"# } else { r#",{"key"# };
-        write_field(out, opening, Some(key), is_large);
-        write_field(out, r#","value"#, value.as_deref(), is_large);
+        field(out, opening, Some(key));
+        field(out, r#","value"#, value.as_ref());
         out.push(b'}');
     }
-    out.push(b']');
+    out.extend_from_slice(b"]}");
 }
 
-/// `opening` stops short of the name's closing quote, since the name may gain a suffix.
-fn write_field(out: &mut Vec<u8>, opening: &str, bytes: Option<&[u8]>, is_large: bool) {
+fn write_member(out: &mut Vec<u8>, opening: &str, value: &impl Serialize) {
     out.extend_from_slice(opening.as_bytes());
-    let Some(bytes) = bytes else {
-        return out.extend_from_slice(b"\":null");
-    };
-    let escapes_badly = || bytes.iter().filter(|byte| **byte < b' ').count() > bytes.len() / 4;
-    match str::from_utf8(bytes) {
-        Ok(text) if !(is_large && escapes_badly()) => write_member(out, "\":", text),
-        _ => write_member(out, "_base64\":", &STANDARD.encode(bytes)),
-    }
-}
-
-fn write_member(out: &mut Vec<u8>, opening: &str, value: &(impl Serialize + ?Sized)) {
-    out.extend_from_slice(opening.as_bytes());
-    serde_json::to_writer(out, value).expect("numbers and strings serialise");
+    serde_json::to_writer(out, value).expect("numbers serialise");
 }
 
 #[cfg(test)]
@@ -263,11 +257,11 @@ mod tests {
     fn a_large_value_of_zeros_does_not_grow_sixfold() {
         let zeros = vec![0; 2 << 20];
         let mut line = Vec::new();
-        NewRecord {
-            value: Some(&zeros),
-            ..NewRecord::default()
-        }
-        .write_line(&mut line);
+        let record = Record {
+            value: Some(zeros.clone().into()),
+            ..Record::default()
+        };
+        write_stored(&mut line, PartitionIndex(0), &record);
         assert!(line.len() < 3 << 20);
         assert_eq!(read(line).unwrap().value.unwrap(), zeros);
     }

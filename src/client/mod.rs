@@ -1,16 +1,22 @@
 //! The HTTP API as a client sees it: the shapes on the wire, which the server shares, and a client
 //! that finds a node and retries what is safe to. Uses only `record` and `ids`.
 
+mod bundle;
 mod connection;
+mod escaping;
 mod groups;
 mod json_record;
+mod producer;
 mod records;
 mod shapes;
 mod start;
 
+pub use bundle::{BUNDLE_TYPE, Bundle, Manifest, Run};
 pub use connection::{Client, Error, NodeUrl};
+pub use escaping::{escape, escaped_bytes, escapes_badly};
 pub use groups::*;
-pub use json_record::{JsonRecord, NewRecord, write_stored};
-pub use records::{Page, Reader, Unwritten};
+pub use json_record::{Fields, JsonRecord, write_fields, write_stored};
+pub use producer::{Load, Packer, Unwritten};
+pub use records::{Batches, Page, Reader};
 pub use shapes::*;
 pub use start::Start;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use crate::ids::{NodeId, Offset, PartitionIndex, Term};
 
@@ -12,7 +13,7 @@ pub const MAX_BATCH_RECORDS: usize = 100_000;
 pub const MAX_READ_PARTITIONS: i32 = 4096;
 
 /// The body of every error.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Problem {
     pub code: String,
     pub message: String,
@@ -24,12 +25,15 @@ pub struct Problem {
     /// The line of a batch that was refused, from 1. The message then begins with it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub line: Option<usize>,
+    /// The offset that the next record will get, if it is not the one that was expected.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub end_offset: Option<Offset>,
     /// What became of each record, if a batch failed after it had been accepted.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub records: Vec<RecordOutcome>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
     Written,
@@ -37,7 +41,7 @@ pub enum Outcome {
     Unknown,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct RecordOutcome {
     pub outcome: Outcome,
     pub partition: PartitionIndex,
@@ -46,28 +50,28 @@ pub struct RecordOutcome {
 }
 
 /// The reply to one record.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Written {
     pub partition: PartitionIndex,
     pub offset: Offset,
 }
 
 /// The reply to a batch that was all written.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct BatchWritten {
     pub written: usize,
     pub ranges: Vec<OffsetRange>,
 }
 
 /// `count` records, from `offset` on.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct OffsetRange {
     pub partition: PartitionIndex,
     pub offset: Offset,
     pub count: usize,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct CreateTopic {
     pub name: String,
@@ -77,7 +81,7 @@ pub struct CreateTopic {
 }
 
 /// A topic. `partitions` is their number, or in a description, a list of them.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct TopicInfo<Partitions = i32> {
     pub name: String,
     pub id: String,
@@ -92,12 +96,12 @@ pub struct TopicInfo<Partitions = i32> {
 
 pub type TopicDescription = TopicInfo<Vec<PartitionInfo>>;
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct TopicList {
-    pub topics: Vec<TopicInfo>,
+    pub topics: Vec<TopicInfo<i32>>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct PartitionInfo {
     pub partition: PartitionIndex,
     pub leader: Option<NodeId>,
@@ -113,7 +117,7 @@ pub struct PartitionInfo {
     pub error: Option<String>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct AlterConfig {
     /// Null returns a setting to its default.
@@ -121,12 +125,12 @@ pub struct AlterConfig {
 }
 
 /// Every setting of a topic, or the default of each.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct ConfigInfo {
     pub settings: Vec<SettingInfo>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct SettingInfo {
     pub name: String,
     pub value: String,
@@ -135,14 +139,14 @@ pub struct SettingInfo {
     pub help: String,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct AddPartitions {
     /// How many the topic is to have, so that a repeated request adds no more.
     pub total: i32,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct TransferLeader {
     /// Without one, the preferred leader.
@@ -150,7 +154,7 @@ pub struct TransferLeader {
 }
 
 /// Who was seen to lead, before and after.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct LeaderTransfer {
     pub topic: String,
     pub partition: PartitionIndex,

@@ -200,6 +200,7 @@ impl ClusterState {
                 nodes,
             } => {
                 let replicas = nodes.first().map_or(0, Vec::len) as u16;
+                let first_partition_count = nodes.len() as i32;
                 let partitions = self.new_partitions(nodes);
                 self.insert_topic(Topic {
                     id,
@@ -207,6 +208,7 @@ impl ClusterState {
                     replicas,
                     config,
                     partitions,
+                    first_partition_count,
                     settings: TopicSettings::default(),
                 });
                 changed.push(Part::Topic(id));

@@ -20,6 +20,9 @@ pub struct Topic {
     pub config: Given,
     #[n(4)]
     pub partitions: Vec<Placement>,
+    /// How many partitions it began with. Idempotency keys are shared out among these.
+    #[n(5)]
+    pub first_partition_count: i32,
     /// The settings in force. They are resolved as the topic enters the cluster's state.
     #[cbor(skip)]
     pub settings: TopicSettings,

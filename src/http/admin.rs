@@ -10,22 +10,37 @@ use super::query::Query;
 use super::topics::{summary, text_of};
 use super::{Failure, Reply, transfer};
 use crate::client::{
-    AddPartitions, AlterConfig, ConfigInfo, LeaderTransfer, SettingInfo, TransferLeader,
+    AddPartitions, AlterConfig, ConfigInfo, LeaderTransfer, SettingInfo, TopicInfo, TransferLeader,
 };
 use crate::cluster::Growth;
 use crate::cluster::settings::{Alteration, Edit, Given, SETTINGS, Source};
 use crate::ids::PartitionIndex;
 
+/// List a topic's settings
+#[utoipa::path(
+    get,
+    path = "/v1/topics/{topic}/config",
+    responses((status = 200, body = ConfigInfo)),
+)]
 pub async fn config(caller: Caller, request: HttpRequest, name: Path<String>) -> Reply {
     Query::of(&request, &[])?;
     in_force(&caller, &caller.topic(&name)?.config)
 }
 
+/// List the defaults for topics' settings
+#[utoipa::path(get, path = "/v1/defaults", responses((status = 200, body = ConfigInfo)))]
 pub async fn defaults(caller: Caller, request: HttpRequest) -> Reply {
     Query::of(&request, &[])?;
     in_force(&caller, &Given::new())
 }
 
+/// Change a topic's settings
+#[utoipa::path(
+    post,
+    path = "/v1/topics/{topic}/config",
+    request_body = AlterConfig,
+    responses((status = 200, body = ConfigInfo)),
+)]
 pub async fn alter(
     caller: Caller,
     request: HttpRequest,
@@ -43,6 +58,13 @@ pub async fn alter(
     )
 }
 
+/// Change the defaults for topics' settings
+#[utoipa::path(
+    post,
+    path = "/v1/defaults",
+    request_body = AlterConfig,
+    responses((status = 200, body = ConfigInfo)),
+)]
 pub async fn alter_defaults(caller: Caller, request: HttpRequest, body: Payload) -> Reply {
     let alteration = alteration(&caller, &request, body).await?;
     caller
@@ -93,6 +115,13 @@ fn in_force(caller: &Caller, topic: &Given) -> Reply {
     ))
 }
 
+/// Add partitions to a topic
+#[utoipa::path(
+    post,
+    path = "/v1/topics/{topic}/partitions",
+    request_body = AddPartitions,
+    responses((status = 200, body = TopicInfo<i32>)),
+)]
 pub async fn add_partitions(
     caller: Caller,
     request: HttpRequest,
@@ -117,6 +146,13 @@ pub async fn add_partitions(
     ))
 }
 
+/// Move a partition's leadership
+#[utoipa::path(
+    post,
+    path = "/v1/topics/{topic}/partitions/{partition}/leader",
+    request_body = TransferLeader,
+    responses((status = 200, body = LeaderTransfer)),
+)]
 pub async fn transfer_leader(
     caller: Caller,
     request: HttpRequest,

@@ -1,4 +1,4 @@
-//! Turns the JSON lines of a request into record batches, all before any is written.
+//! Turns the body of a request into record batches, all before any is written.
 
 use std::collections::BTreeMap;
 
@@ -6,19 +6,16 @@ use bytes::Bytes;
 
 use super::Failure;
 use super::caller::existing_partition;
-use crate::broker::Error;
-use crate::client::{JsonRecord, MAX_BATCH_RECORDS};
+use crate::broker::{Broker, Error};
+use crate::client::{Bundle, JsonRecord, MAX_BATCH_RECORDS};
 use crate::ids::{PartitionIndex, Timestamp};
 use crate::record::{Batch, Record, partition_for_key};
 
 /// In all of a request's records. Each is a few bytes of JSON, and 64 once read.
 const MAX_BATCH_HEADERS: usize = 500_000;
-/// No less than a batch spends on its own header, on framing a record, and on framing a header.
-const BATCH_OVERHEAD_BYTES: usize = 61;
-const RECORD_OVERHEAD_BYTES: usize = 36;
-const HEADER_OVERHEAD_BYTES: usize = 10;
 
 /// Where the records of a request go.
+#[derive(Clone, Copy)]
 pub struct Destination {
     pub partitions: i32,
     pub max_batch_bytes: usize,
@@ -59,7 +56,7 @@ pub struct Plan {
     /// The partition of each record, in the order of the request.
     pub placed: Vec<PartitionIndex>,
     /// The batches of each partition, in the order that they must be written.
-    pub batches: BTreeMap<PartitionIndex, Vec<Batch>>,
+    pub batches: Vec<(PartitionIndex, Vec<Batch>)>,
 }
 
 #[derive(Default)]
@@ -71,9 +68,8 @@ struct Filling {
 
 impl Filling {
     fn add(&mut self, record: Record, to: &Destination) -> Result<(), Failure> {
-        let framing_bytes = RECORD_OVERHEAD_BYTES + record.headers.len() * HEADER_OVERHEAD_BYTES;
-        let most_bytes = record.payload_bytes() + framing_bytes;
-        let room_bytes = to.max_batch_bytes.saturating_sub(BATCH_OVERHEAD_BYTES);
+        let most_bytes = record.most_batched_bytes();
+        let room_bytes = to.max_batch_bytes.saturating_sub(Batch::HEADER_BYTES);
         if self.most_bytes + most_bytes > room_bytes {
             self.seal();
         }
@@ -110,11 +106,7 @@ pub fn plan(body: &Bytes, to: &Destination) -> Result<Plan, Failure> {
         let record = json.decode(body, to.now).map_err(Error::InvalidBatch)?;
         headers += record.headers.len();
         if placed.len() == MAX_BATCH_RECORDS || headers > MAX_BATCH_HEADERS {
-            return Err(Failure::too_large(format!(
-                "a request takes at most {MAX_BATCH_RECORDS} records and \
-                 {MAX_BATCH_HEADERS} headers"
-            ))
-            .hint("Split it, or use `plait produce --json`, which takes any amount."));
+            return Err(too_many());
         }
         let partition = match named {
             Some(named) if to.partition.is_none() => named?,
@@ -136,6 +128,42 @@ pub fn plan(body: &Bytes, to: &Destination) -> Result<Plan, Failure> {
         placed,
         batches: batches.collect(),
     })
+}
+
+/// For Kafka's batches, which are stored as they came.
+pub async fn plan_bundle(broker: &Broker, body: Bytes, to: &Destination) -> Result<Plan, Failure> {
+    let mut placed = Vec::new();
+    let mut shares = BTreeMap::<_, Vec<_>>::new();
+    for (run, batches) in Bundle::parse(body)
+        .map_err(Error::InvalidBatch)?
+        .into_runs()
+    {
+        let named = || existing_partition(run.partition.0, to.partitions);
+        let partition = to.partition.map_or_else(named, Ok)?;
+        let refused = |error| Failure::from(error).in_partition(partition);
+        for batch in Batch::split(batches) {
+            let bytes = batch
+                .map_err(|error| refused(error.into()))?
+                .bytes()
+                .clone();
+            let batch = broker.validate(bytes).await.map_err(refused)?;
+            let count = placed.len() + batch.header().offset_count as usize;
+            if count > MAX_BATCH_RECORDS {
+                return Err(too_many());
+            }
+            placed.resize(count, partition);
+            shares.entry(partition).or_default().push(batch);
+            tokio::task::coop::consume_budget().await;
+        }
+    }
+    let batches = shares.into_iter().collect();
+    Ok(Plan { placed, batches })
+}
+
+fn too_many() -> Failure {
+    let limit = format!("{MAX_BATCH_RECORDS} records and {MAX_BATCH_HEADERS} headers");
+    Failure::too_large(format!("a request takes at most {limit}"))
+        .hint("Split it, or use `plait produce --json`, which takes any amount.")
 }
 
 #[cfg(test)]
@@ -171,7 +199,7 @@ mod tests {
             .iter()
             .map(|value| format!("{{\"value\":\"{value}\"}}\n"));
         let plan = plan_for(&String::from_iter(lines), 300).unwrap();
-        let batches = &plan.batches[&PartitionIndex(3)];
+        let batches = &plan.batches[0].1;
         assert!(batches.iter().all(|batch| batch.bytes().len() <= 300));
         let stored = batches.iter().flat_map(Batch::records);
         assert_eq!(

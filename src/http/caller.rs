@@ -73,8 +73,7 @@ impl Caller {
     }
 
     pub fn max_batch_bytes(&self, topic: &Topic) -> usize {
-        let node_bytes = self.broker.settings().max_batch_bytes;
-        topic.settings.max_batch_bytes.min(node_bytes)
+        self.broker.layout(topic).max_batch_bytes
     }
 }
 

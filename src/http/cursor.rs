@@ -1,7 +1,6 @@
 //! A reader's place in a topic. The client keeps it, so any node can serve the next read.
 
 use std::fmt;
-use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::sync::Arc;
 
@@ -34,22 +33,24 @@ pub struct Cursor {
     /// The place in `offsets` to read first, so that a busy partition cannot starve the rest.
     #[n(4)]
     turn: u16,
+    /// Whether it takes in the partitions that are added to the topic.
+    #[n(5)]
+    is_open: bool,
 }
 
 impl Cursor {
     pub async fn at(
         caller: &Caller,
         topic: &Arc<Topic>,
-        partitions: RangeInclusive<i32>,
+        first: i32,
+        last: Option<i32>,
         start: Start,
     ) -> Result<Self, Failure> {
-        let first = existing_partition(*partitions.start(), topic.partition_count())?;
-        let last = existing_partition(*partitions.end(), topic.partition_count())?;
-        if !(0..MAX_READ_PARTITIONS).contains(&(last.0 - first.0)) {
-            let message = format!("a read takes from 1 to {MAX_READ_PARTITIONS} partitions");
-            return Err(Failure::invalid(message).hint("Name a range, such as partition=0-999."));
-        }
-        let offsets = stream::iter(partitions.map(PartitionIndex))
+        let (count, is_open) = (topic.partition_count(), last.is_none());
+        let first = existing_partition(first, count)?;
+        let last = existing_partition(last.unwrap_or(count - 1), count)?;
+        check_width(last.0 - first.0 + 1)?;
+        let offsets = stream::iter((first.0..=last.0).map(PartitionIndex))
             .map(async |partition| {
                 let offset = resolve(caller, topic, partition, start).await;
                 offset.map_err(|error| Failure::from(error).in_partition(partition))
@@ -61,10 +62,12 @@ impl Cursor {
             first_partition: first.0 as u32,
             offsets: offsets.try_collect().await?,
             turn: 0,
+            is_open,
         })
     }
 
-    pub fn check(&self, topic: &Topic) -> Result<(), Failure> {
+    /// Checks that it is this topic's, and takes in new partitions from their beginning.
+    pub fn fit(&mut self, topic: &Topic) -> Result<(), Failure> {
         if self.topic != topic.id {
             let message = "the cursor is for another topic, or for one that has been deleted";
             return Err(Failure::new(
@@ -74,13 +77,17 @@ impl Cursor {
                 "Begin again with from=.",
             ));
         }
-        let end = i64::from(self.first_partition) + self.offsets.len() as i64;
-        match end <= topic.partition_count().into() {
-            true => Ok(()),
-            false => Err(Failure::invalid(
+        let width = i64::from(topic.partition_count()) - i64::from(self.first_partition);
+        if width < self.offsets.len() as i64 {
+            return Err(Failure::invalid(
                 "the cursor names partitions that the topic lacks",
-            )),
+            ));
         }
+        if self.is_open {
+            check_width(width as i32)?;
+            self.offsets.resize(width as usize, Offset(0));
+        }
+        Ok(())
     }
 
     pub fn partition_count(&self) -> usize {
@@ -109,6 +116,18 @@ impl Cursor {
         self.offsets[place] = next;
         self.turn = ((place + 1) % self.offsets.len()) as u16;
     }
+
+    pub fn give_turn(&mut self, partition: PartitionIndex) {
+        self.turn = self.place(partition) as u16;
+    }
+}
+
+fn check_width(partitions: i32) -> Result<(), Failure> {
+    if (1..=MAX_READ_PARTITIONS).contains(&partitions) {
+        return Ok(());
+    }
+    let message = format!("a read takes from 1 to {MAX_READ_PARTITIONS} partitions");
+    Err(Failure::invalid(message).hint("Name a range, such as partition=0-999."))
 }
 
 impl fmt::Display for Cursor {
@@ -204,15 +223,16 @@ mod tests {
             first_partition: 2,
             offsets: vec![Offset(0), Offset(300)],
             turn: 0,
+            is_open: true,
         }
     }
 
     #[test]
     fn a_cursor_that_a_client_has_stored_keeps_its_meaning() {
         let bytes = [
-            &[0x85, 1, 0x50][..],
+            &[0x86, 1, 0x50][..],
             &[7; 16],
-            &[2, 0x82, 0, 0x19, 1, 0x2c, 0],
+            &[2, 0x82, 0, 0x19, 1, 0x2c, 0, 0xf5],
         ]
         .concat();
         let text = URL_SAFE_NO_PAD.encode(bytes);

@@ -44,6 +44,19 @@ impl From<Error> for Failure {
                 (409, "producer_conflict", "Start a new producer.")
             }
             Error::Group(denial) => of_group(denial),
+            Error::KeyReused | Error::OtherLayout(_) => {
+                (422, "key_reused", "Give each request a key of its own.")
+            }
+            Error::UnexpectedOffset { .. } => (
+                412,
+                "unexpected_offset",
+                "Read what was written since, and try again.",
+            ),
+            Error::TooManyKeys => (
+                429,
+                "too_many_keys",
+                "Try again shortly. One key covers a whole batch.",
+            ),
             Error::NotLeader(_) | Error::FencedTerm(_) | Error::UnknownTerm => {
                 (503, "leader_changed", RETRY)
             }
@@ -51,7 +64,7 @@ impl From<Error> for Failure {
             Error::OutcomeUnknown => (
                 503,
                 "outcome_unknown",
-                "Read to see whether it stands. A retry may write twice.",
+                "Retry with the same Idempotency-Key. Without one, a retry may write twice.",
             ),
             Error::DiskFull(_) => (507, "disk_full", "Free some disk, or delete a topic."),
             Error::Damaged(_) => (500, "damaged", "The node's log says what is damaged."),
@@ -59,6 +72,9 @@ impl From<Error> for Failure {
         let mut failure = Self::new(status, code, error.to_string(), hint);
         if error == Error::OutcomeUnknown {
             failure.problem.outcome = Some(Outcome::Unknown);
+        }
+        if let Error::UnexpectedOffset { end, .. } = error {
+            failure.problem.end_offset = Some(end);
         }
         failure
     }
@@ -104,9 +120,10 @@ impl Failure {
                 code: code.into(),
                 message: message.into(),
                 hint: hint.into(),
-                retriable: matches!(status, 408 | 503),
+                retriable: matches!(status, 408 | 429 | 503),
                 outcome: None,
                 line: None,
+                end_offset: None,
                 records: Vec::new(),
             }),
         }

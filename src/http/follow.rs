@@ -14,7 +14,7 @@ use super::caller::Caller;
 use super::page::{Format, Reading};
 use super::transfer::Outgoing;
 use super::{Failure, Reply};
-use crate::broker::Topic;
+use crate::broker::{Topic, TopicRef};
 
 pub const EVENTS: &str = "text/event-stream";
 pub const LINES: &str = "application/x-ndjson";
@@ -100,6 +100,9 @@ impl Follower {
         tokio::task::yield_now().await;
         let began = Instant::now();
         loop {
+            let Caller { broker, who } = &self.caller;
+            self.topic = broker.topic(who, TopicRef::Id(self.topic.id))?;
+            self.reading.cursor.fit(&self.topic)?;
             let wait = self.patience.map_or(HEARTBEAT, |patience| {
                 patience
                     .saturating_sub(self.idle + began.elapsed())
@@ -109,7 +112,7 @@ impl Follower {
                 .reading
                 .next_page(&self.caller, &self.topic, wait)
                 .await?;
-            if !page.is_empty() {
+            if page.total_bytes() > 0 {
                 self.idle = Duration::ZERO;
                 return Ok(self.sending.insert(Outgoing::new(page, lease)).next());
             }

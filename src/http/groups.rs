@@ -20,6 +20,8 @@ use crate::groups::offsets::Mark;
 use crate::groups::{Denial, Slot};
 use crate::ids::PartitionIndex;
 
+/// List the consumer groups
+#[utoipa::path(get, path = "/v1/groups", responses((status = 200, body = GroupList)))]
 pub async fn list(caller: Caller, request: HttpRequest) -> Reply {
     Query::of(&request, &[])?;
     let groups = caller.broker.groups(&caller.who).await?;
@@ -31,6 +33,12 @@ pub async fn list(caller: Caller, request: HttpRequest) -> Reply {
     ))
 }
 
+/// Describe a group's members, offsets and lag
+#[utoipa::path(
+    get,
+    path = "/v1/groups/{group}",
+    responses((status = 200, body = GroupInfo<Vec<MemberInfo>, Vec<ProgressInfo>>)),
+)]
 pub async fn describe(caller: Caller, request: HttpRequest, name: Path<String>) -> Reply {
     Query::of(&request, &[])?;
     let group = caller.broker.group(&caller.who, &name).await;
@@ -54,6 +62,15 @@ pub async fn describe(caller: Caller, request: HttpRequest, name: Path<String>) 
     Ok(transfer::json(&caller.broker, StatusCode::OK, &description))
 }
 
+/// Delete a group that has no members
+#[utoipa::path(
+    delete,
+    path = "/v1/groups/{group}",
+    params(
+        ("dry_run" = Option<bool>, Query, description = "Only checks that it could be"),
+    ),
+    responses((status = 200, body = GroupInfo<usize, usize>)),
+)]
 pub async fn delete(caller: Caller, request: HttpRequest, name: Path<String>) -> Reply {
     let Caller { broker, who } = &caller;
     let group = match Query::of(&request, &["dry_run"])?.parsed("dry_run")? {
@@ -70,6 +87,12 @@ pub async fn delete(caller: Caller, request: HttpRequest, name: Path<String>) ->
     ))
 }
 
+/// Remove a member, and give back what it has leased
+#[utoipa::path(
+    delete,
+    path = "/v1/groups/{group}/members/{member}",
+    responses((status = 200, description = "`group` and `member`", body = Object)),
+)]
 pub async fn remove_member(
     caller: Caller,
     request: HttpRequest,
@@ -88,6 +111,13 @@ pub async fn remove_member(
     ))
 }
 
+/// Move the offsets of a group that has no members
+#[utoipa::path(
+    post,
+    path = "/v1/groups/{group}/seek",
+    request_body = SeekGroup,
+    responses((status = 200, body = Sought)),
+)]
 pub async fn seek(
     caller: Caller,
     request: HttpRequest,

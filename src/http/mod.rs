@@ -6,6 +6,7 @@
 
 mod admin;
 mod batch;
+mod body;
 mod caller;
 mod cursor;
 mod failure;
@@ -13,6 +14,7 @@ mod follow;
 mod gate;
 mod groups;
 mod offload;
+mod openapi;
 mod page;
 mod poll;
 mod produce;
@@ -44,7 +46,7 @@ type Reply = Result<HttpResponse, Failure>;
 
 /// Serves until `stop` resolves, and then briefly for the requests in hand.
 ///
-/// Until `broker` is filled, only `/health/live` and `/metrics` succeed.
+/// Until `broker` is filled, only `/health/live`, `/metrics` and `/openapi.json` succeed.
 pub async fn serve(
     listener: TcpListener,
     broker: Arc<OnceLock<Broker>>,
@@ -68,6 +70,7 @@ pub async fn serve(
         // The door refuses at once, where this limit would leave clients waiting.
         .max_connections(i32::MAX as usize)
         .keep_alive(KEEP_ALIVE)
+        .tcp_nodelay(true)
         .disable_signals()
         .shutdown_signal(stop)
         .shutdown_timeout(DRAIN_SECONDS)
@@ -117,6 +120,7 @@ fn routes(app: &mut ServiceConfig) {
         .service(at("/v1/faults").post(status::inject))
         .service(at("/health/live").get(status::live).head(status::live))
         .service(at("/health/ready").get(status::ready).head(status::ready))
+        .service(at("/openapi.json").get(openapi::describe))
         .service(at("/metrics").get(status::metrics));
 }
 

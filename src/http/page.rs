@@ -1,19 +1,18 @@
-//! Writes records as a page of a reply, in each of the three formats, and moves the cursor on.
+//! Writes records as a page of a reply, in each format, and moves the cursor on.
 
 use std::io::Write;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
-
 use super::Failure;
+use super::body::{Body, Page};
 use super::caller::Caller;
 use super::cursor::Cursor;
-use super::stored::{Stored, load};
+use super::stored::{Stored, Treatment, damaged, load};
 use crate::broker::{Lease, Topic};
-use crate::client::write_stored;
+use crate::client::{Manifest, Run};
 use crate::ids::{Offset, PartitionIndex};
-use crate::record::Record;
+use crate::record::Unpacked;
 
 /// Past this many partitions a cursor outweighs a record, so only a page's last event has one.
 const MOST_PARTITIONS_FOR_EVENT_IDS: usize = 64;
@@ -24,6 +23,8 @@ pub enum Format {
     Document,
     Lines,
     Events,
+    /// The batches as they are stored, after a line that lists them.
+    Bundle,
 }
 
 /// A read in progress.
@@ -42,90 +43,119 @@ impl Reading {
         caller: &Caller,
         topic: &Arc<Topic>,
         wait: Duration,
-    ) -> Result<(Bytes, Lease), Failure> {
-        let record_limit_bytes = caller.broker.settings().max_produce_request_bytes;
-        let mut next = self.clone();
-        let render = move |stored: &[Stored], room_bytes| {
-            Ok((
-                next.render(stored, room_bytes, record_limit_bytes)?.into(),
-                next,
-            ))
+    ) -> Result<(Body, Lease), Failure> {
+        let treatment = match self.format {
+            Format::Bundle => Treatment::PassOn,
+            _ => Treatment::Unpack,
         };
-        let (page, lease, next) =
-            load(caller, topic, self.cursor.positions(), wait, render).await?;
+        let mut next = self.clone();
+        let render = move |stored: &[Stored], room_bytes| match treatment {
+            Treatment::PassOn => Ok((next.bundle(stored), next)),
+            Treatment::Unpack => Ok((next.render(stored, room_bytes)?, next)),
+        };
+        let (page, lease, next) = load(
+            caller,
+            topic,
+            self.cursor.positions(),
+            wait,
+            treatment,
+            render,
+        )
+        .await?;
         *self = next;
         Ok((page, lease))
     }
 
-    fn render(
-        &mut self,
-        stored: &[Stored],
-        room_bytes: usize,
-        record_limit_bytes: usize,
-    ) -> Result<Vec<u8>, Failure> {
-        let mut page = Vec::new();
-        if self.format == Format::Document {
-            page.extend_from_slice(br#"{"records":["#);
+    /// Ends with the batch that reaches the limit, since a batch is not cut.
+    fn bundle(&mut self, stored: &[Stored]) -> Body {
+        let (mut runs, mut batches) = (Vec::new(), Vec::new());
+        for source in stored {
+            let (partition, mut bytes) = (source.partition, 0);
+            for batch in &source.batches {
+                if self.left == 0 {
+                    break;
+                }
+                let (from, to) = (self.cursor.offset(partition), batch.header().end_offset());
+                self.left = self.left.saturating_sub(to.0.abs_diff(from.0));
+                self.cursor.advance(partition, to);
+                bytes += batch.bytes().len();
+                batches.push(batch.bytes().clone());
+            }
+            let offset = Some(source.offset);
+            runs.extend((bytes > 0).then_some(Run {
+                partition,
+                bytes,
+                offset,
+            }));
         }
-        let whole = fill(
-            &mut page,
-            stored,
-            self.left,
-            room_bytes,
-            record_limit_bytes,
-            |page, partition, record, is_first| {
-                self.cursor.advance(partition, Offset(record.offset.0 + 1));
-                self.write(page, partition, record, is_first);
-                self.left -= 1;
-            },
-        )?;
+        let caught_up = Some(self.pass_turn(stored));
+        let cursor = Some(self.cursor.to_string());
+        let line = Manifest {
+            runs,
+            cursor,
+            caught_up,
+        }
+        .to_line();
+        std::iter::once(line).chain(batches).collect()
+    }
+
+    fn render(&mut self, stored: &[Stored], room_bytes: usize) -> Result<Body, Failure> {
+        let opening = match self.format {
+            Format::Document => r#"{"records":["#,
+            _ => "",
+        };
+        let format = self.format;
+        let separator = |is_first| match (format, is_first) {
+            (Format::Document, false) => ",",
+            (Format::Events, true) => "data: ",
+            (Format::Events, false) => "\ndata: ",
+            _ => "",
+        };
+        let limit = self.left;
+        let taken = |text: &mut Vec<u8>, partition, offset: Offset| {
+            self.cursor.advance(partition, Offset(offset.0 + 1));
+            self.left -= 1;
+            if format != Format::Document {
+                text.push(b'\n');
+            }
+            if format == Format::Events && self.has_event_ids() {
+                let _ = writeln!(text, "id: {}", self.cursor);
+            }
+        };
+        let (mut page, whole) = fill(opening, stored, limit, room_bytes, separator, taken)?;
         // Offsets that hold no record must be passed too, or the read would never move on.
         for source in whole {
             if source.spanned_end() > self.cursor.offset(source.partition) {
                 self.cursor.advance(source.partition, source.spanned_end());
             }
         }
-        self.finish(&mut page, stored);
-        page.shrink_to_fit();
-        Ok(page)
-    }
-
-    fn write(
-        &self,
-        page: &mut Vec<u8>,
-        partition: PartitionIndex,
-        record: &Record,
-        is_first: bool,
-    ) {
-        page.extend_from_slice(match (self.format, is_first) {
-            (Format::Document, false) => b",",
-            (Format::Events, true) => b"data: ",
-            (Format::Events, false) => b"\ndata: ",
-            _ => b"",
-        });
-        write_stored(page, partition, record);
-        if self.format != Format::Document {
-            page.push(b'\n');
-        }
-        if self.format == Format::Events && self.has_event_ids() {
-            let _ = writeln!(page, "id: {}", self.cursor);
-        }
-    }
-
-    fn finish(&self, page: &mut Vec<u8>, stored: &[Stored]) {
-        let cursor = &self.cursor;
-        let _ = match self.format {
+        let caught_up = self.pass_turn(stored);
+        let (is_empty, text, cursor) = (page.is_empty(), &mut page.text, &self.cursor);
+        let _ = match format {
             Format::Document => {
-                let caught_up = stored
-                    .iter()
-                    .all(|from| cursor.offset(from.partition) >= from.end);
-                writeln!(page, r#"],"cursor":"{cursor}","caught_up":{caught_up}}}"#)
+                writeln!(text, r#"],"cursor":"{cursor}","caught_up":{caught_up}}}"#)
             }
-            Format::Events if page.is_empty() => Ok(()),
-            Format::Events if self.has_event_ids() => writeln!(page),
-            Format::Events => writeln!(page, "id: {cursor}\n"),
-            Format::Lines => Ok(()),
+            Format::Events if is_empty => Ok(()),
+            Format::Events if self.has_event_ids() => writeln!(text),
+            Format::Events => writeln!(text, "id: {cursor}\n"),
+            Format::Lines | Format::Bundle => Ok(()),
         };
+        Ok(page.finish())
+    }
+
+    /// Puts the first partition that was passed over at the front of the next read. Says whether
+    /// all have been read to their ends.
+    fn pass_turn(&mut self, stored: &[Stored]) -> bool {
+        let at = |source: &Stored| self.cursor.offset(source.partition);
+        let mut behind = stored
+            .iter()
+            .filter(|source| at(source) < source.end)
+            .peekable();
+        let is_caught_up = behind.peek().is_none();
+        if let Some(passed_over) = behind.find(|source| at(source) == source.offset) {
+            self.cursor.give_turn(passed_over.partition);
+        }
+        is_caught_up
     }
 
     fn has_event_ids(&self) -> bool {
@@ -133,46 +163,41 @@ impl Reading {
     }
 }
 
-/// Has `write` add records to a page, telling it which is the first, until there are `limit` or
-/// the page is full. Returns the partitions whose records all went in.
+/// Writes records as JSON, until there are `limit` or the page is full. Each comes after the
+/// `separator`, which is told whether it is the first, and is followed by a call to `taken`. Also
+/// returns the partitions whose records all went in.
 pub fn fill<'a>(
-    page: &mut Vec<u8>,
+    opening: &str,
     stored: &'a [Stored],
     limit: u64,
     room_bytes: usize,
-    record_limit_bytes: usize,
-    mut write: impl FnMut(&mut Vec<u8>, PartitionIndex, &Record, bool),
-) -> Result<&'a [Stored], Failure> {
+    separator: impl Fn(bool) -> &'static str,
+    mut taken: impl FnMut(&mut Vec<u8>, PartitionIndex, Offset),
+) -> Result<(Page, &'a [Stored]), Failure> {
+    let batches = stored.iter().flat_map(|source| &source.batches);
+    let stored_bytes: usize = batches.map(|batch| batch.bytes().len()).sum();
+    let mut page = Page::with_capacity(room_bytes.min(stored_bytes + stored_bytes / 4));
+    page.text.extend_from_slice(opening.as_bytes());
     let mut count = 0;
     for (place, source) in stored.iter().enumerate() {
         for record in source.records() {
             let record = record?;
             // Escaping is not counted, and leaves a page a little over at times.
-            if count > 0 && page.len() + record.payload_bytes() > room_bytes {
-                return Ok(&stored[..place]);
+            let fits = matches!(&record, Unpacked::Whole(whole)
+                if page.text.len() + whole.payload_bytes() <= room_bytes);
+            if count > 0 && !fits {
+                return Ok((page, &stored[..place]));
             }
-            if record.payload_bytes() > record_limit_bytes {
-                return Err(too_large_for_json(&record).in_partition(source.partition));
-            }
-            write(page, source.partition, &record, count == 0);
+            page.text
+                .extend_from_slice(separator(count == 0).as_bytes());
+            let added = page.add(source.partition, &record);
+            added.map_err(|error| damaged(error, source.partition))?;
+            taken(&mut page.text, source.partition, record.offset());
             count += 1;
-            if count == limit {
-                return Ok(&stored[..place]);
+            if count == limit || !fits {
+                return Ok((page, &stored[..place]));
             }
         }
     }
-    Ok(stored)
-}
-
-/// Only a compressed batch can hold such a record.
-fn too_large_for_json(record: &Record) -> Failure {
-    let message = format!(
-        "the record at offset {} is {} bytes, which is more than max_produce_request_bytes, \
-         and is not served as JSON",
-        record.offset,
-        record.payload_bytes()
-    );
-    let hint = "GET its value from /v1/topics/{topic}/partitions/{partition}/records/{offset}, \
-                and read on from the next offset.";
-    Failure::new(422, "record_too_large", message, hint)
+    Ok((page, stored))
 }

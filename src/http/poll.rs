@@ -12,20 +12,21 @@ use actix_web::web::{Path, Payload};
 use actix_web::{HttpRequest, HttpResponse};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use bytes::Bytes;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
+use super::body::Body;
 use super::caller::Caller;
 use super::groups::marks_at;
+use super::openapi::LeasedPage;
 use super::page::fill;
 use super::query::{Query, parse};
 use super::read::{DEFAULT_LIMIT, LONGEST_POLL};
-use super::stored::{Stored, load};
+use super::stored::{Stored, Treatment, load};
 use super::transfer::{self, Outgoing};
 use super::{Failure, Reply};
 use crate::broker::{Error, Standing, Topic};
-use crate::client::{CommitLease, CommittedOffsets, PartitionOffset, Poll, Start, write_stored};
+use crate::client::{CommitLease, CommittedOffsets, PartitionOffset, Poll, Start};
 use crate::groups::leases::{Begin, Finish, Poller, Stretch, Take};
 use crate::groups::{Client, Denial};
 use crate::ids::{Offset, PartitionIndex};
@@ -42,6 +43,13 @@ const CONTEST: Duration = Duration::from_secs(1);
 const CLIENT_ID_CHARS: usize = 100;
 const LEASE_VERSION: u8 = 1;
 
+/// Read from a group's offsets, and lease what is read
+#[utoipa::path(
+    post,
+    path = "/v1/groups/{group}/poll",
+    request_body = Poll,
+    responses((status = 200, body = LeasedPage)),
+)]
 pub async fn poll(
     caller: Caller,
     request: HttpRequest,
@@ -65,7 +73,6 @@ pub async fn poll(
             lease: Duration::from_millis(asked.lease_ms.unwrap_or(DEFAULT_LEASE_MS).into()),
         },
         limit: asked.limit.map_or(DEFAULT_LIMIT, u64::from),
-        record_limit_bytes: caller.broker.settings().max_produce_request_bytes,
     };
     let wait = Duration::from_millis(asked.wait_ms.unwrap_or(0).into());
     Arc::new(polling)
@@ -97,7 +104,6 @@ struct Polling {
     poller: Poller,
     stays: bool,
     limit: u64,
-    record_limit_bytes: usize,
 }
 
 impl Polling {
@@ -126,7 +132,15 @@ impl Polling {
             let polling = self.clone();
             let render =
                 move |stored: &[Stored], room_bytes| polling.render(&standings, stored, room_bytes);
-            let loaded = load(caller, &self.topic, positions.into_iter(), wait, render).await;
+            let loaded = load(
+                caller,
+                &self.topic,
+                positions.into_iter(),
+                wait,
+                Treatment::Unpack,
+                render,
+            )
+            .await;
             let (page, memory, stretches) = loaded.map_err(suggest_seek)?;
 
             if !stretches.is_empty() {
@@ -175,7 +189,7 @@ impl Polling {
         standings: &[Standing],
         stored: &[Stored],
         room_bytes: usize,
-    ) -> Result<(Bytes, Vec<Stretch>), Failure> {
+    ) -> Result<(Body, Vec<Stretch>), Failure> {
         let standing = |partition: PartitionIndex| standings[partition.0 as usize];
         let has_batches =
             |source: &Stored| Some(source.spanned_end()) > standing(source.partition).committed;
@@ -187,19 +201,12 @@ impl Polling {
         let taken = &stored[..beyond.map_or(stored.len(), |(place, _)| place)];
 
         let mut nexts = BTreeMap::new();
-        let mut page = br#"{"records":["#.to_vec();
-        let whole = fill(
-            &mut page,
-            taken,
-            self.limit,
-            room_bytes,
-            self.record_limit_bytes,
-            |page, partition, record, is_first| {
-                page.extend_from_slice(if is_first { b"" } else { b"," });
-                write_stored(page, partition, record);
-                nexts.insert(partition, Offset(record.offset.0 + 1));
-            },
-        )?;
+        let separator = |is_first| if is_first { "" } else { "," };
+        let note = |_: &mut Vec<u8>, partition, offset: Offset| {
+            nexts.insert(partition, Offset(offset.0 + 1));
+        };
+        let opening = r#"{"records":["#;
+        let (mut page, whole) = fill(opening, taken, self.limit, room_bytes, separator, note)?;
         // Batches may span offsets that hold no record.
         let whole = whole.iter().filter(|source| has_batches(source));
         nexts.extend(whole.map(|source| (source.partition, source.spanned_end())));
@@ -225,9 +232,8 @@ impl Polling {
             stretches,
         };
         let lease = json!((!finish.stretches.is_empty()).then(|| to_token(&self.group, &finish)));
-        let _ = writeln!(page, r#"],"lease":{lease},"caught_up":{caught_up}}}"#);
-        page.shrink_to_fit();
-        Ok((page.into(), finish.stretches))
+        let _ = writeln!(page.text, r#"],"lease":{lease},"caught_up":{caught_up}}}"#);
+        Ok((page.finish(), finish.stretches))
     }
 }
 
@@ -240,6 +246,13 @@ fn suggest_seek(failure: Failure) -> Failure {
     }
 }
 
+/// Commit what a poll returned
+#[utoipa::path(
+    post,
+    path = "/v1/groups/{group}/commit",
+    request_body = CommitLease,
+    responses((status = 200, body = CommittedOffsets)),
+)]
 pub async fn commit(
     caller: Caller,
     request: HttpRequest,

@@ -1,6 +1,5 @@
 //! Reading records from a place in a topic, or one value by its offset.
 
-use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,23 +8,49 @@ use actix_web::http::header::{ACCEPT, CONTENT_SECURITY_POLICY, ContentType};
 use actix_web::http::{ConnectionType, Version};
 use actix_web::web::Path;
 use actix_web::{HttpRequest, HttpResponse};
-use bytes::Bytes;
 
+use super::body::Body;
 use super::caller::{Caller, existing_partition};
 use super::cursor::Cursor;
 use super::follow::{EVENTS, LINES, follow};
+use super::openapi::{Binary, RecordPage};
 use super::page::{Format, Reading};
 use super::query::{Query, parse};
-use super::stored::{Stored, load};
+use super::stored::{Stored, Treatment, damaged, load};
 use super::transfer::Outgoing;
 use super::{Failure, Reply};
 use crate::broker::Topic;
-use crate::client::Start;
+use crate::client::{BUNDLE_TYPE, Start};
 use crate::ids::Offset;
+use crate::record::Unpacked;
 
 pub const DEFAULT_LIMIT: u64 = 1000;
 pub const LONGEST_POLL: Duration = Duration::from_secs(60);
 
+/// Read records, or follow them
+///
+/// As JSON, or as a `Manifest` and the batches that it lists, the reply is one page. As JSON lines
+/// or events, it follows the log.
+#[utoipa::path(
+    get,
+    path = "/v1/topics/{topic}/records",
+    params(
+        ("from" = Option<String>, Query, example = "start",
+            description = "start, end, an offset, -N for the last N, or @TIME"),
+        ("partition" = Option<String>, Query, description = "One, or a range such as 0-3 or 4-"),
+        ("cursor" = Option<String>, Query,
+            description = "Continues a read. 410 if its next record is gone"),
+        ("limit" = Option<u64>, Query, minimum = 1, description = "The most records"),
+        ("wait_ms" = Option<u32>, Query, description = "How long to wait for a record"),
+        ("Last-Event-ID" = Option<String>, Header, nullable = false, description = "A cursor"),
+    ),
+    responses((status = 200, content(
+        (RecordPage = "application/json"),
+        (Binary = "application/vnd.plait.batches"),
+        (String = "application/x-ndjson"),
+        (String = "text/event-stream"),
+    ))),
+)]
 pub async fn records(caller: Caller, request: HttpRequest, name: Path<String>) -> Reply {
     let query = Query::of(
         &request,
@@ -40,7 +65,7 @@ pub async fn records(caller: Caller, request: HttpRequest, name: Path<String>) -
     let topic = caller.topic(&name)?;
     let cursor = cursor(&caller, &topic, &request, &query).await?;
     let format = format(&request);
-    if format != Format::Document {
+    if let Format::Lines | Format::Events = format {
         let reading = Reading {
             cursor,
             format,
@@ -54,15 +79,19 @@ pub async fn records(caller: Caller, request: HttpRequest, name: Path<String>) -
         }
         return Ok(reply);
     }
+    let (content_type, default_limit) = match format {
+        Format::Bundle => (BUNDLE_TYPE, u64::MAX),
+        _ => ("application/json", DEFAULT_LIMIT),
+    };
     let mut reading = Reading {
         cursor,
         format,
-        left: limit.unwrap_or(DEFAULT_LIMIT),
+        left: limit.unwrap_or(default_limit),
     };
     let wait = wait.unwrap_or_default().min(LONGEST_POLL);
     let (page, lease) = reading.next_page(&caller, &topic, wait).await?;
     Ok(HttpResponse::Ok()
-        .content_type(ContentType::json())
+        .content_type(content_type)
         .body(Outgoing::new(page, lease)))
 }
 
@@ -74,6 +103,7 @@ fn format(request: &HttpRequest) -> Format {
     match accepted.unwrap_or_default() {
         types if types.contains(EVENTS) => Format::Events,
         types if types.contains(LINES) => Format::Lines,
+        types if types.contains(BUNDLE_TYPE) => Format::Bundle,
         _ => Format::Document,
     }
 }
@@ -93,28 +123,39 @@ async fn cursor(
         }
         _ => query.parsed("cursor")?,
     };
-    if let Some(cursor) = resumed {
-        cursor.check(topic)?;
+    if let Some(mut cursor) = resumed {
+        cursor.fit(topic)?;
         return Ok(cursor);
     }
-    let Partitions(partitions) = partitions.unwrap_or(Partitions(0..=topic.partition_count() - 1));
-    Cursor::at(caller, topic, partitions, start).await
+    let Partitions(first, last) = partitions.unwrap_or(Partitions(0, None));
+    Cursor::at(caller, topic, first, last, start).await
 }
 
-struct Partitions(RangeInclusive<i32>);
+/// The first, and the last unless the range is open.
+struct Partitions(i32, Option<i32>);
 
 impl FromStr for Partitions {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let (first, last) = text.split_once('-').unwrap_or((text, text));
-        match (first.parse(), last.parse()) {
-            (Ok(first), Ok(last)) => Ok(Self(first..=last)),
-            _ => Err("expected a number, or a range such as 0-3"),
+        let last = (!last.is_empty()).then(|| last.parse()).transpose();
+        match (first.parse(), last) {
+            (Ok(first), Ok(last)) => Ok(Self(first, last)),
+            _ => Err("expected a number, or a range such as 0-3 or 4-"),
         }
     }
 }
 
+/// Read one value, byte for byte
+#[utoipa::path(
+    get,
+    path = "/v1/topics/{topic}/partitions/{partition}/records/{offset}",
+    responses(
+        (status = 200, body = Binary, content_type = "application/octet-stream"),
+        (status = 204, description = "The value is null"),
+    ),
+)]
 pub async fn value(
     caller: Caller,
     request: HttpRequest,
@@ -141,19 +182,34 @@ pub async fn value(
             .find_map(|from| Some((from.records().next()?, from)));
         let (record, from) = first.ok_or_else(missing)?;
         let record = Some(record?)
-            .filter(|record| record.offset == offset)
+            .filter(|record| record.offset() == offset)
             .ok_or_else(missing)?;
-        Ok(match record.value {
-            None => (Bytes::new(), true),
-            Some(value) => (from.detach(value), false),
-        })
+        let value = match record {
+            Unpacked::Whole(record) => record.value.map(|it| Body::from_iter([from.detach(it)])),
+            Unpacked::Large(large) => {
+                let value = large.value.clone().map(|it| Body::of_field(&large, it));
+                value
+                    .transpose()
+                    .map_err(|error| damaged(error, partition))?
+            }
+        };
+        let is_null = value.is_none();
+        Ok((value.unwrap_or_default(), is_null))
     };
     let position = std::iter::once((partition, offset));
-    let (value, lease, is_null) =
-        match load(&caller, &topic, position, Duration::ZERO, render).await {
-            Err(failure) if failure.problem.code == "offset_out_of_range" => return Err(missing()),
-            loaded => loaded?,
-        };
+    let (value, lease, is_null) = match load(
+        &caller,
+        &topic,
+        position,
+        Duration::ZERO,
+        Treatment::Unpack,
+        render,
+    )
+    .await
+    {
+        Err(failure) if failure.problem.code == "offset_out_of_range" => return Err(missing()),
+        loaded => loaded?,
+    };
     if is_null {
         return Ok(HttpResponse::NoContent().finish());
     }

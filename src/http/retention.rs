@@ -11,6 +11,16 @@ use super::{Failure, Reply, transfer};
 use crate::broker::Reach;
 use crate::ids::Offset;
 
+/// Delete a partition's oldest records
+#[utoipa::path(
+    delete,
+    path = "/v1/topics/{topic}/partitions/{partition}/records",
+    params(
+        ("before" = String, Query, example = "0",
+            description = "The first offset to keep, or end"),
+    ),
+    responses((status = 200, description = "`partition` and `start_offset`", body = Object)),
+)]
 pub async fn delete(caller: Caller, request: HttpRequest, path: Path<(String, String)>) -> Reply {
     let before: Option<String> = Query::of(&request, &["before"])?.parsed("before")?;
     let before = match before.as_deref() {

@@ -11,13 +11,17 @@ use serde_json::json;
 use super::caller::Caller;
 use super::query::Query;
 use super::{Failure, Reply, transfer};
-use crate::broker::Fault;
+use crate::broker::{Fault, Health};
 use crate::telemetry::render_metrics;
 
+/// Whether the process runs
+#[utoipa::path(method(get, head), path = "/health/live", responses((status = 200, body = Object)))]
 pub async fn live() -> HttpResponse {
     HttpResponse::Ok().json(json!({"live": true}))
 }
 
+/// Whether the node has recovered, and follows a controller
+#[utoipa::path(method(get, head), path = "/health/ready", responses((status = 200, body = Object)))]
 pub async fn ready(caller: Caller) -> Reply {
     match caller.broker.is_ready() {
         true => Ok(HttpResponse::Ok().json(json!({"ready": true}))),
@@ -25,7 +29,10 @@ pub async fn ready(caller: Caller) -> Reply {
     }
 }
 
+/// The cluster's nodes and problems
+///
 /// A 200 whether or not the cluster is healthy: the document says which.
+#[utoipa::path(get, path = "/v1/health", responses((status = 200, body = Health)))]
 pub async fn cluster(caller: Caller) -> HttpResponse {
     transfer::json(
         &caller.broker,
@@ -34,7 +41,9 @@ pub async fn cluster(caller: Caller) -> HttpResponse {
     )
 }
 
-/// Takes no turn and no lease, since an overloaded node is the one that must be scraped.
+/// This node's metrics, for Prometheus
+// Takes no turn and no lease, since an overloaded node is the one that must be scraped.
+#[utoipa::path(get, path = "/metrics", responses((status = 200, body = String)))]
 pub async fn metrics() -> actix_web::Result<HttpResponse> {
     let text = actix_web::web::block(render_metrics).await?;
     Ok(HttpResponse::Ok()
@@ -42,13 +51,20 @@ pub async fn metrics() -> actix_web::Result<HttpResponse> {
         .body(text))
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, utoipa::ToSchema)]
 #[serde(deny_unknown_fields)]
 struct Injection {
     fault: Fault,
     duration_ms: u32,
 }
 
+/// Break this node on purpose, if it allows drills
+#[utoipa::path(
+    post,
+    path = "/v1/faults",
+    request_body = Injection,
+    responses((status = 200, body = Object)),
+)]
 pub async fn inject(caller: Caller, request: HttpRequest, payload: Payload) -> Reply {
     Query::of(&request, &[])?;
     let Injection { fault, duration_ms } =

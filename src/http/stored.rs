@@ -5,34 +5,47 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
+use super::body::Body;
 use super::caller::Caller;
 use super::offload::{self, Work};
 use super::{Failure, transfer};
 use crate::broker::{Error, FetchPartition, Lease, Reach, Topic};
 use crate::ids::{Offset, PartitionIndex};
-use crate::record::{Batch, BatchError, Record};
+use crate::record::{Batch, BatchError, Unpacked};
 
-const MOST_FETCH_BYTES: usize = 2 << 20;
+/// A record that decompresses to more is never held whole.
+const LARGEST_HELD_RECORD_BYTES: usize = 4 << 20;
 /// How much larger than its batches a reply is allowed to be, when memory is plentiful.
 const GROWTH: usize = 16;
 const LEAST_LEASE_BYTES: usize = 16 << 10;
 
+/// What a reply makes of the batches.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Treatment {
+    Unpack,
+    /// They are sent as they are, so the reply is no larger, and takes no work.
+    PassOn,
+}
+
 /// What one partition had to give, from `offset` on.
 pub struct Stored {
     pub partition: PartitionIndex,
-    offset: Offset,
+    pub offset: Offset,
     pub end: Offset,
-    batches: Vec<Batch>,
+    pub batches: Vec<Batch>,
 }
 
 impl Stored {
-    pub fn records(&self) -> impl Iterator<Item = Result<Record, Failure>> {
-        let records = self.batches.iter().flat_map(Batch::records);
+    pub fn records(&self) -> impl Iterator<Item = Result<Unpacked, Failure>> {
+        let records = self
+            .batches
+            .iter()
+            .flat_map(|batch| batch.unpack(LARGEST_HELD_RECORD_BYTES));
         records
             .filter(|record| {
                 !record
                     .as_ref()
-                    .is_ok_and(|record| record.offset < self.offset)
+                    .is_ok_and(|record| record.offset() < self.offset)
             })
             .map(|record| record.map_err(|error| damaged(error, self.partition)))
     }
@@ -52,7 +65,7 @@ impl Stored {
     }
 }
 
-fn damaged(error: BatchError, partition: PartitionIndex) -> Failure {
+pub fn damaged(error: BatchError, partition: PartitionIndex) -> Failure {
     let error = Error::Damaged(format!("a stored batch cannot be read: {error}"));
     Failure::from(error).in_partition(partition)
 }
@@ -65,15 +78,20 @@ pub async fn load<T: Send + 'static>(
     topic: &Arc<Topic>,
     positions: impl Iterator<Item = (PartitionIndex, Offset)>,
     wait: Duration,
-    render: impl FnOnce(&[Stored], usize) -> Result<(Bytes, T), Failure> + Clone + Send + 'static,
-) -> Result<(Bytes, Lease, T), Failure> {
+    treatment: Treatment,
+    render: impl FnOnce(&[Stored], usize) -> Result<(Body, T), Failure> + Clone + Send + 'static,
+) -> Result<(Body, Lease, T), Failure> {
     let Caller { broker, who } = caller;
     let admission = broker.admission();
+    let (most_bytes, growth, share) = match treatment {
+        Treatment::Unpack => (2 << 20, GROWTH, 4),
+        Treatment::PassOn => (4 << 20, 1, 1),
+    };
     let wanted = Vec::from_iter(positions.map(|(partition, offset)| FetchPartition {
         topic: topic.clone(),
         partition,
         offset,
-        max_bytes: MOST_FETCH_BYTES,
+        max_bytes: most_bytes,
         term: None,
         last_fetched_term: None,
         rack: None,
@@ -82,27 +100,30 @@ pub async fn load<T: Send + 'static>(
         bytes = broker.await_records(who, &wanted, 1, wait, Reach::Anywhere) => bytes,
         () = broker.stopping() => return Err(Failure::not_here("stopping", "this node is stopping")),
     };
-    let hoped_bytes = ready_bytes.saturating_mul(GROWTH).max(LEAST_LEASE_BYTES);
+    let hoped_bytes = ready_bytes
+        .saturating_mul(growth)
+        .clamp(LEAST_LEASE_BYTES, most_bytes * share);
     let mut lease = transfer::room(admission.reply_up_to(hoped_bytes)).await?;
-    let fetch_bytes = (lease.bytes() / 4).min(MOST_FETCH_BYTES);
+    let fetch_bytes = lease.bytes() / share;
     // A batch or a record comes whole, and may not fit. It is then dropped, and read again once
     // there is room: waiting with it in hand would hold memory that no lease covers.
     loop {
         let stored = fetch(caller, &wanted, fetch_bytes).await?;
         let batches = || stored.iter().flat_map(|stored| &stored.batches);
         let stored_bytes: usize = batches().map(|batch| batch.bytes().len()).sum();
-        let work = match batches().any(Batch::is_compressed) {
-            true => Work::Decompressing,
-            false => Work::Plain(stored_bytes),
+        let (work, copies) = match treatment {
+            Treatment::PassOn => (Work::Plain(0), 1),
+            _ if batches().any(Batch::is_compressed) => (Work::Decompressing, 2),
+            _ => (Work::Plain(stored_bytes), 2),
         };
-        let mut needed_bytes = lease.bytes().max(stored_bytes * 2);
+        let mut needed_bytes = lease.bytes().max(stored_bytes * copies);
         if let Some(covered) = admission.cover_reply(lease, needed_bytes) {
             let (render, room_bytes) = (render.clone(), needed_bytes - stored_bytes);
             let (reply, more) = offload::run(work, move || render(&stored, room_bytes)).await?;
-            if let Some(lease) = admission.cover_reply(covered, reply.len()) {
+            if let Some(lease) = admission.cover_reply(covered, reply.held_bytes()) {
                 return Ok((reply, lease, more));
             }
-            needed_bytes = reply.len();
+            needed_bytes = reply.held_bytes();
         } else {
             drop(stored);
         }

@@ -20,6 +20,13 @@ use crate::client::{CreateTopic, PartitionInfo, TopicInfo, TopicList};
 /// A description is most needed when part of the cluster is down, so it does not wait for that.
 const OFFSETS_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// Create a topic
+#[utoipa::path(
+    post,
+    path = "/v1/topics",
+    request_body = CreateTopic,
+    responses((status = 201, body = TopicInfo<i32>)),
+)]
 pub async fn create(caller: Caller, request: HttpRequest, payload: Payload) -> Reply {
     Query::of(&request, &[])?;
     let asked: CreateTopic = transfer::read_document(&caller.broker, &request, payload).await?;
@@ -48,6 +55,8 @@ pub fn text_of(value: Value) -> String {
     }
 }
 
+/// List the topics
+#[utoipa::path(get, path = "/v1/topics", responses((status = 200, body = TopicList)))]
 pub async fn list(caller: Caller, request: HttpRequest) -> Reply {
     Query::of(&request, &[])?;
     let mut topics = caller.broker.topics(&caller.who);
@@ -60,6 +69,12 @@ pub async fn list(caller: Caller, request: HttpRequest) -> Reply {
     ))
 }
 
+/// Delete a topic and its records
+#[utoipa::path(
+    delete,
+    path = "/v1/topics/{topic}",
+    responses((status = 200, body = TopicInfo<i32>)),
+)]
 pub async fn delete(caller: Caller, request: HttpRequest, name: Path<String>) -> Reply {
     Query::of(&request, &[])?;
     let deleted = caller
@@ -74,6 +89,15 @@ pub async fn delete(caller: Caller, request: HttpRequest, name: Path<String>) ->
     ))
 }
 
+/// Describe a topic's partitions
+#[utoipa::path(
+    get,
+    path = "/v1/topics/{topic}",
+    params(
+        ("offsets" = Option<bool>, Query, description = "false skips asking the leaders"),
+    ),
+    responses((status = 200, body = TopicInfo<Vec<PartitionInfo>>)),
+)]
 pub async fn describe(caller: Caller, request: HttpRequest, name: Path<String>) -> Reply {
     let wants_offsets = Query::of(&request, &["offsets"])?.parsed("offsets")?;
     let topic = caller.topic(&name)?;

@@ -12,7 +12,7 @@ use actix_web::http::StatusCode;
 use actix_web::http::header::{CONTENT_ENCODING, CONTENT_LENGTH, ContentType};
 use actix_web::web::Payload;
 use actix_web::{HttpRequest, HttpResponse};
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
 use futures_util::StreamExt;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -20,10 +20,9 @@ use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
 use super::Failure;
+use super::body::{Body, CHUNK_BYTES};
 use crate::broker::{Admission, Broker, Lease};
 
-/// What a connection is handed at a time, and so the most that it holds without a lease.
-const CHUNK_BYTES: usize = 64 << 10;
 /// A body of unknown length is leased this much at first, then the next, then its limit.
 const UNKNOWN_LENGTH_STEPS: [usize; 2] = [64 << 10, 2 << 20];
 /// The documents that describe a topic or a fault are small, and grow manyfold when parsed.
@@ -122,7 +121,7 @@ pub fn json(broker: &Broker, status: StatusCode, document: &impl Serialize) -> H
     let body = match bytes.len() {
         ..=CHUNK_BYTES => BoxBody::new(bytes),
         length => BoxBody::new(Outgoing::new(
-            bytes,
+            Body::from_iter([bytes]),
             broker.admission().overdraw_reply(length),
         )),
     };
@@ -142,16 +141,16 @@ pub struct Outgoing {
 }
 
 struct Unsent {
-    bytes: Bytes,
+    body: Body,
     lease: Rc<Lease>,
 }
 
 impl Outgoing {
-    pub fn new(bytes: Bytes, lease: Lease) -> Self {
-        let total_bytes = bytes.len();
+    pub fn new(body: Body, lease: Lease) -> Self {
+        let total_bytes = body.total_bytes();
         let lease = Rc::new(lease);
         let unsent = Rc::new(RefCell::new(Some(Unsent {
-            bytes,
+            body,
             lease: lease.clone(),
         })));
         let watched = unsent.clone();
@@ -172,12 +171,13 @@ impl Iterator for Outgoing {
 
     fn next(&mut self) -> Option<Self::Item> {
         let mut unsent = self.unsent.borrow_mut();
-        let Some(Unsent { bytes, lease }) = &mut *unsent else {
+        let Some(Unsent { body, lease }) = &mut *unsent else {
             return Some(Err(io::Error::other("the client read too slowly")));
         };
-        // A slice would keep the whole reply alive in the connection's buffer.
-        let chunk = Bytes::copy_from_slice(&bytes[..bytes.len().min(CHUNK_BYTES)]);
-        bytes.advance(chunk.len());
+        let chunk = match body.next_chunk() {
+            Ok(chunk) => chunk,
+            Err(error) => return Some(Err(io::Error::other(error))),
+        };
         lease.progress(chunk.len());
         (!chunk.is_empty()).then_some(Ok(chunk))
     }

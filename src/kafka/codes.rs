@@ -69,6 +69,10 @@ pub fn of(error: &Error, api_key: i16) -> Code {
         Error::TooLarge(_) => Code::MessageTooLarge,
         Error::OffsetOutOfRange { .. } => Code::OffsetOutOfRange,
         Error::OutOfOrderSequence { .. } => Code::OutOfOrderSequenceNumber,
+        Error::KeyReused
+        | Error::OtherLayout(_)
+        | Error::TooManyKeys
+        | Error::UnexpectedOffset { .. } => Code::InvalidRequest,
         Error::StaleProducerEpoch => Code::InvalidProducerEpoch,
         Error::Group(denial) => of_group(denial),
         Error::NotLeader(_) | Error::Unavailable(_) => not_done,

@@ -16,7 +16,7 @@ use super::call::Call;
 use super::metadata::endpoints;
 use super::outbox::Reply;
 use super::{Closed, codes};
-use crate::broker::{Appended, Error, Reach, Topic};
+use crate::broker::{Appended, Error, Topic};
 use crate::ids::PartitionIndex;
 use crate::record::{Batch, Codec};
 
@@ -61,7 +61,7 @@ pub async fn queue(mut call: Call) -> Result<Work, Closed> {
     for checked in join_all(checks).await {
         let queued = checked.map(|(topic, partition, batch)| {
             let broker = call.broker();
-            broker.produce(&call.who, &topic, partition, batch, timeout, Reach::Here)
+            broker.produce(&call.who, &topic, partition, batch, timeout)
         });
         appends.push(async move { queued?.await.map_err(Failure::Broker) });
     }

@@ -4,6 +4,8 @@
 
 mod cleaner;
 mod compaction;
+mod guard;
+mod keys;
 mod latest;
 mod producers;
 mod retention;
@@ -16,6 +18,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 pub use cleaner::{Effort, Pass};
+pub use guard::Guard;
+use keys::Keys;
+pub use keys::{Key, Layout};
 pub use producers::Rejection;
 use producers::{Producers, Verdict};
 pub use retention::Cut;
@@ -27,19 +32,21 @@ use crate::record::Batch;
 use crate::replica::{Draft, Machine, Released, to_cbor};
 use crate::storage::{Entry, EntryKind, KeyChange};
 
-/// The other keys are producers'.
+/// The other keys are producers' and idempotency keys'.
 const UPKEEP_KEY: &[u8] = &[1];
 
 #[derive(Clone, Debug)]
 pub enum Request {
     /// A batch, and the leader's clock.
     Append(Batch, Timestamp),
+    Guarded(Guard, Option<Batch>, Timestamp),
     Order(Command),
 }
 
 #[derive(Debug, Default)]
 pub struct Partition {
     producers: Producers,
+    keys: Keys,
     upkeep: Arc<Upkeep>,
     upkeep_changed: bool,
 }
@@ -60,17 +67,41 @@ impl Partition {
         now: Timestamp,
         draft: &mut Draft,
     ) -> Result<Offset, Rejection> {
-        let (header, term) = (batch.header(), draft.term());
         let base_offset = draft.span().end_offset;
-        if let Verdict::Repeat(first_time) = self.producers.draft(header, base_offset)? {
+        if let Verdict::Repeat(first_time) = self.producers.draft(batch.header(), base_offset)? {
             return Ok(first_time);
         }
-        let size_bytes = batch.bytes().len();
-        draft.set_time(now);
-        let payload = draft.records(size_bytes, header.offset_count, header.max_timestamp);
-        batch.stamp_into(payload, base_offset, term);
+        write(batch, now, draft);
         Ok(base_offset)
     }
+
+    fn obey(&mut self, command: Command, entry: &Entry) {
+        match command {
+            Command::ExpireProducers(idle_since) => self.producers.expire(idle_since),
+            Command::Remember(key) => self.keys.announce(key, entry.term),
+            Command::ExpireKeys(through) => self.keys.expire(through),
+            Command::MoveStart(start) => self.upkeep_mut().start.advance(start, entry.span),
+            Command::Compaction(step) => {
+                let Upkeep {
+                    compaction,
+                    members,
+                    ..
+                } = self.upkeep_mut();
+                compaction.apply(step, entry, members);
+            }
+        }
+    }
+}
+
+fn write(batch: &Batch, now: Timestamp, draft: &mut Draft) {
+    let (header, term, base_offset) = (batch.header(), draft.term(), draft.span().end_offset);
+    draft.set_time(now);
+    let payload = draft.records(
+        batch.bytes().len(),
+        header.offset_count,
+        header.max_timestamp,
+    );
+    batch.stamp_into(payload, base_offset, term);
 }
 
 impl Machine for Partition {
@@ -82,8 +113,13 @@ impl Machine for Partition {
     const HOLDS_RECORDS: bool = true;
 
     fn restore(keys: &[(Bytes, Bytes)]) -> Result<Self, String> {
-        let mut partition = Self::default();
-        for (key, value) in keys {
+        let is_key = |(key, _): &&(Bytes, Bytes)| key.starts_with(&[keys::TAG]);
+        let (remembered, others): (Vec<_>, Vec<_>) = keys.iter().partition(is_key);
+        let mut partition = Self {
+            keys: Keys::restore(remembered)?,
+            ..Self::default()
+        };
+        for (key, value) in others {
             if key == UPKEEP_KEY {
                 let unreadable = |error| format!("a partition's state cannot be read: {error}");
                 partition.upkeep = Arc::new(minicbor::decode(value).map_err(unreadable)?);
@@ -97,11 +133,13 @@ impl Machine for Partition {
     fn dump(&self) -> Vec<(Bytes, Bytes)> {
         let mut keys = self.producers.dump();
         keys.push(self.stored_upkeep());
+        keys.extend(self.keys.dump());
         keys
     }
 
     fn take_changes(&mut self) -> Vec<KeyChange> {
         let mut changes = self.producers.take_changes();
+        changes.extend(self.keys.take_changes());
         if std::mem::take(&mut self.upkeep_changed) {
             let (key, value) = self.stored_upkeep();
             changes.push((key, Some(value)));
@@ -110,6 +148,7 @@ impl Machine for Partition {
     }
 
     fn apply(&mut self, entry: &Entry) {
+        self.keys.settle(entry);
         if entry.kind == EntryKind::Records {
             for batch in Batch::split(entry.payload.clone()).flatten() {
                 self.producers.apply(batch.header(), entry.span.written_at);
@@ -119,26 +158,18 @@ impl Machine for Partition {
             }
             return;
         }
-        // Skipping it would leave this replica with a state that no other has.
-        let command = minicbor::decode(&entry.payload)
-            .expect("a partition has a command from a later release; upgrade this node");
-        match command {
-            Command::ExpireProducers(idle_since) => self.producers.expire(idle_since),
-            Command::MoveStart(start) => self.upkeep_mut().start.advance(start, entry.span),
-            Command::Compaction(step) => {
-                let Upkeep {
-                    compaction,
-                    members,
-                    ..
-                } = self.upkeep_mut();
-                compaction.apply(step, entry, members);
-            }
+        let mut commands = minicbor::Decoder::new(&entry.payload);
+        while commands.position() < entry.payload.len() {
+            // Skipping it would leave this replica with a state that no other has.
+            let later = "a partition has a command from a later release; upgrade this node";
+            self.obey(commands.decode().expect(later), entry);
         }
     }
 
     fn decide(&mut self, request: Request, draft: &mut Draft) -> Self::Reply {
         match request {
             Request::Append(batch, now) => self.append(&batch, now, draft),
+            Request::Guarded(guard, batch, now) => self.append_guarded(guard, batch, now, draft),
             Request::Order(command) => {
                 draft.command(&to_cbor(&command));
                 Ok(draft.span().end_offset)
@@ -156,10 +187,11 @@ impl Machine for Partition {
 
     fn forget_drafts(&mut self) {
         self.producers.forget_drafts();
+        self.keys.forget_drafts();
     }
 
     fn view(&self) -> View {
-        View::new(self.upkeep.clone(), &self.producers)
+        View::new(self.upkeep.clone(), &self.producers, self.keys.oldest())
     }
 
     fn released(&self) -> Released {

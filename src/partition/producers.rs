@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use bytes::Bytes;
 use minicbor::{Decode, Encode};
 
+use super::Layout;
 use crate::ids::{Offset, ProducerId, Timestamp};
 use crate::record::{Header, Sequence};
 use crate::replica::to_cbor;
@@ -18,8 +19,18 @@ const KEY_TAG: u8 = 0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rejection {
-    OutOfOrder { expected: i32 },
+    OutOfOrder {
+        expected: i32,
+    },
     StaleEpoch,
+    KeyReused,
+    /// The key is known, and its request was split in this way.
+    OtherLayout(Layout),
+    TooManyKeys,
+    UnexpectedOffset {
+        expected: Offset,
+        end: Offset,
+    },
 }
 
 #[derive(Debug, PartialEq, Eq)]

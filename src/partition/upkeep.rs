@@ -6,6 +6,7 @@ use std::time::Duration;
 use minicbor::{Decode, Encode};
 
 use super::compaction::{Compaction, Step};
+use super::keys::{KEY_LIFETIME, Remembered};
 use super::producers::Producers;
 use super::retention::{Cut, Start};
 use crate::config::TopicSettings;
@@ -13,7 +14,7 @@ use crate::ids::{Offset, ReplicaId, Timestamp};
 use crate::replica::Cleaned;
 use crate::storage::Span;
 
-/// An entry without records. Each is harmless if it is repeated, or comes late.
+/// What an entry without records holds. As an order, each is harmless if it is repeated or late.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
 pub enum Command {
     #[n(0)]
@@ -23,6 +24,12 @@ pub enum Command {
     ExpireProducers(#[n(0)] Timestamp),
     #[n(2)]
     Compaction(#[n(0)] Step),
+    /// Never an order: only a guarded write drafts it. Several may share an entry.
+    #[n(3)]
+    Remember(#[n(0)] Remembered),
+    /// Forgets the idempotency keys from up to this time.
+    #[n(4)]
+    ExpireKeys(#[n(0)] Timestamp),
 }
 
 /// What a partition's leader should do next.
@@ -62,14 +69,20 @@ pub struct View {
     pub producer_count: usize,
     /// No producer last wrote before this.
     idlest_producer: Option<Timestamp>,
+    oldest_key: Option<Timestamp>,
 }
 
 impl View {
-    pub(super) fn new(upkeep: Arc<Upkeep>, producers: &Producers) -> Self {
+    pub(super) fn new(
+        upkeep: Arc<Upkeep>,
+        producers: &Producers,
+        oldest_key: Option<Timestamp>,
+    ) -> Self {
         Self {
             upkeep,
             producer_count: producers.count(),
             idlest_producer: producers.idlest,
+            oldest_key,
         }
     }
 
@@ -110,7 +123,12 @@ impl View {
         let overdue = now.minus(producer_expiry + producer_expiry / 8);
         let idle = self.idlest_producer.filter(|&idlest| idlest <= overdue);
         let expiry = idle.map(|_| Command::ExpireProducers(now.minus(producer_expiry)));
-        let orders = step.map(Command::Compaction).into_iter().chain(expiry);
+        let overdue = now.minus(KEY_LIFETIME + KEY_LIFETIME / 8);
+        let stale = self.oldest_key.filter(|&oldest| oldest <= overdue);
+        let stale = stale.map(|_| Command::ExpireKeys(now.minus(KEY_LIFETIME)));
+        let orders = [step.map(Command::Compaction), expiry, stale]
+            .into_iter()
+            .flatten();
         cut.map(Chore::Cut)
             .into_iter()
             .chain(orders.map(Chore::Order))

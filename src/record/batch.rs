@@ -66,6 +66,8 @@ impl Census {
 }
 
 impl Batch {
+    pub const HEADER_BYTES: usize = RECORDS;
+
     /// Checks everything about the one batch that a client sent. Slow if it is compressed.
     pub fn validate(mut bytes: Bytes, limits: Limits) -> Result<Self, BatchError> {
         if bytes.len() > limits.batch_bytes {
@@ -113,6 +115,30 @@ impl Batch {
             sequence,
         };
         Self::assemble(header, base_timestamp, records)
+    }
+
+    /// The records of sound, uncompressed batches as one, or `None` if there are none.
+    pub fn merge<'a>(batches: impl Iterator<Item = &'a Self>, sequence: Sequence) -> Option<Self> {
+        let (mut records, mut append_time) = (Vec::new(), None);
+        for batch in batches {
+            records.extend(batch.records().flatten());
+            append_time = append_time.max(batch.append_time());
+        }
+        let merged = (!records.is_empty()).then(|| Self::build(&records, Some(sequence)))?;
+        let stamped = append_time.and_then(|time| merged.with_append_time(time).ok());
+        Some(stamped.unwrap_or(merged))
+    }
+
+    /// Copies the batch only if its bytes are shared.
+    pub fn with_sequence(mut self, sequence: Sequence) -> Self {
+        let mut bytes = BytesMut::from(self.bytes);
+        let mut fields = &mut bytes[PRODUCER_ID..RECORD_COUNT];
+        fields.put_i64(sequence.producer.0);
+        fields.put_i16(sequence.epoch);
+        fields.put_i32(sequence.first);
+        self.bytes = seal(bytes);
+        self.header.sequence = Some(sequence);
+        self
     }
 
     /// A batch without records, which moves a consumer from `from` towards `to`.
@@ -201,30 +227,36 @@ impl Batch {
 
     /// The records, one at a time. A compressed batch is decompressed as a stream.
     pub fn records(&self) -> impl Iterator<Item = Result<Record, BatchError>> + use<> {
-        let (base_offset, base_timestamp) = (self.header.base_offset, self.base_timestamp());
+        let origin = self.origin();
+        self.walk(move |source, length| origin.record(source, length))
+    }
+
+    /// Has `read` take each record from the source, given its length.
+    pub(super) fn walk<T, F: FnMut(&mut Kept, usize) -> Result<T, BatchError>>(
+        &self,
+        mut read: F,
+    ) -> impl Iterator<Item = Result<T, BatchError>> + use<T, F> {
         let mut source = Kept::new(self.codec, self.bytes.slice(RECORDS..));
         let mut left = self.record_count();
-        let append_time = self.append_time();
         std::iter::from_fn(move || {
             if left <= 0 {
                 return None;
             }
-            let mut headers = Vec::new();
-            let fields = match &mut source {
-                Ok(source) => wire::read(source, |key, value| headers.push((key, value))),
+            let record = match &mut source {
+                Ok(source) => wire::read_length(source).and_then(|length| read(source, length)),
                 Err(error) => Err(error.clone()),
             };
-            left = if fields.is_ok() { left - 1 } else { 0 };
-            Some(fields.map(|fields| Record {
-                offset: Offset(base_offset.0.wrapping_add(fields.offset_delta)),
-                timestamp: append_time.unwrap_or(Timestamp(
-                    base_timestamp.0.wrapping_add(fields.timestamp_delta),
-                )),
-                key: fields.key,
-                value: fields.value,
-                headers,
-            }))
+            left = if record.is_ok() { left - 1 } else { 0 };
+            Some(record)
         })
+    }
+
+    pub(super) fn origin(&self) -> wire::Origin {
+        wire::Origin {
+            offset: self.header.base_offset,
+            timestamp: self.base_timestamp(),
+            append_time: self.append_time(),
+        }
     }
 
     pub(super) fn split_first(bytes: &mut Bytes) -> Result<Self, BatchError> {

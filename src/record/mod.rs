@@ -2,6 +2,7 @@
 
 mod batch;
 mod codec;
+mod large;
 mod partitioner;
 mod rewrite;
 mod snappy;
@@ -12,6 +13,7 @@ use bytes::Bytes;
 
 pub use batch::{Batch, Census};
 pub use codec::Codec;
+pub use large::{Extent, Outline, Unfolding, Unpacked};
 pub use partitioner::partition_for_key;
 pub use wire::MAX_HEADERS;
 
@@ -37,6 +39,11 @@ impl Record {
             .map(|(key, value)| key.len() + length(value));
         length(&self.key) + length(&self.value) + headers.sum::<usize>()
     }
+
+    /// No fewer bytes than it takes in a batch, whatever its offset and time.
+    pub fn most_batched_bytes(&self) -> usize {
+        wire::most_bytes(self)
+    }
 }
 
 /// Who wrote an idempotent batch, and its place among their batches.
@@ -45,6 +52,14 @@ pub struct Sequence {
     pub producer: ProducerId,
     pub epoch: i16,
     pub first: i32,
+}
+
+impl Sequence {
+    /// The next batch's, after one of this many records.
+    pub fn after(self, count: i32) -> Self {
+        let first = self.first.wrapping_add(count) & i32::MAX;
+        Self { first, ..self }
+    }
 }
 
 /// The fixed fields at the front of a batch.

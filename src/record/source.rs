@@ -105,7 +105,7 @@ impl Decompressed {
         Ok(())
     }
 
-    fn pass(&mut self, mut length: usize, mut to: impl FnMut(&[u8])) -> Result<(), BatchError> {
+    pub fn pass(&mut self, mut length: usize, mut to: impl FnMut(&[u8])) -> Result<(), BatchError> {
         self.claim(length)?;
         while length > 0 {
             let buffered = self.buffered()?;

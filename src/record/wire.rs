@@ -2,8 +2,9 @@
 
 use bytes::{BufMut, Bytes, BytesMut};
 
-use super::source::Source;
+use super::source::{Kept, Source};
 use super::{BatchError, Record};
+use crate::ids::{Offset, Timestamp};
 
 /// A header is two bytes in a batch and 64 once read, so their number needs a limit of its own.
 pub const MAX_HEADERS: i64 = 65_536;
@@ -17,13 +18,55 @@ pub struct Fields<F> {
     pub value: Option<F>,
 }
 
+/// What the deltas of a batch's records count from.
+#[derive(Clone, Copy)]
+pub struct Origin {
+    pub offset: Offset,
+    pub timestamp: Timestamp,
+    pub append_time: Option<Timestamp>,
+}
+
+impl Origin {
+    pub fn place<F>(self, fields: &Fields<F>) -> (Offset, Timestamp) {
+        let offset = Offset(self.offset.0.wrapping_add(fields.offset_delta));
+        let own_time = Timestamp(self.timestamp.0.wrapping_add(fields.timestamp_delta));
+        (offset, self.append_time.unwrap_or(own_time))
+    }
+
+    pub fn record(self, source: &mut Kept, length: usize) -> Result<Record, BatchError> {
+        let mut headers = Vec::new();
+        let fields = read_body(source, length, |key, value| headers.push((key, value)))?;
+        let (offset, timestamp) = self.place(&fields);
+        Ok(Record {
+            offset,
+            timestamp,
+            key: fields.key,
+            value: fields.value,
+            headers,
+        })
+    }
+}
+
 #[inline]
 pub fn read<S: Source>(
     source: &mut S,
+    on_header: impl FnMut(S::Field, Option<S::Field>),
+) -> Result<Fields<S::Field>, BatchError> {
+    let length = read_length(source)?;
+    read_body(source, length, on_header)
+}
+
+#[inline(always)]
+pub fn read_length(source: &mut impl Source) -> Result<usize, BatchError> {
+    usize::try_from(read_varint(source, INT_BYTES)?).map_err(|_| malformed("has a negative length"))
+}
+
+#[inline]
+pub fn read_body<S: Source>(
+    source: &mut S,
+    length: usize,
     mut on_header: impl FnMut(S::Field, Option<S::Field>),
 ) -> Result<Fields<S::Field>, BatchError> {
-    let length = usize::try_from(read_varint(source, INT_BYTES)?)
-        .map_err(|_| malformed("has a negative length"))?;
     let end = source.position().saturating_add(length);
     source.byte()?; // The attributes, of which there are none.
     let fields = Fields {

@@ -78,6 +78,8 @@ pub struct Draft {
     /// Where the log will stand once these entries are in it.
     span: Span,
     entries: Vec<(EntryKind, Span, BytesMut)>,
+    /// The place in `entries` of the last preface.
+    preface: Option<usize>,
 }
 
 impl Draft {
@@ -86,6 +88,7 @@ impl Draft {
             term,
             span,
             entries: Vec::new(),
+            preface: None,
         }
     }
 
@@ -112,6 +115,27 @@ impl Draft {
                 payload.extend_from_slice(command);
             }
             _ => self.command(command),
+        }
+    }
+
+    /// Adds a command to the entry just before the one that the next `size_bytes` of records will
+    /// be in. Records with a preface thus share entries as others do.
+    pub fn preface(&mut self, command: &[u8], size_bytes: usize) {
+        let fits = |payload: &[u8], more_bytes| payload.len() + more_bytes <= SHARED_ENTRY_BYTES;
+        let open = match &mut self.entries[self.preface.unwrap_or(0)..] {
+            _ if self.preface.is_none() => None,
+            [(.., preface)] => Some(preface),
+            [(.., preface), (EntryKind::Records, _, next)] if fits(next, size_bytes) => {
+                Some(preface)
+            }
+            _ => None,
+        };
+        match open.filter(|preface| fits(preface, command.len())) {
+            Some(preface) => preface.extend_from_slice(command),
+            None => {
+                self.preface = Some(self.entries.len());
+                self.command(command);
+            }
         }
     }
 

@@ -7,24 +7,24 @@ use serde_json::{Value, json};
 
 use crate::harness::{Cluster, Node, PATIENCE, request, wait_until};
 
-fn values(page: &Value) -> Vec<&str> {
+pub fn values(page: &Value) -> Vec<&str> {
     let records = page["records"].as_array().unwrap().iter();
     records
         .map(|record| record["value"].as_str().unwrap())
         .collect()
 }
 
-fn read(node: &Node, query: &str) -> Value {
+pub fn read(node: &Node, query: &str) -> Value {
     node.get(&format!("/v1/topics/t/records?{query}"))
         .expect(200)
         .json()
 }
 
-fn cursor(page: &Value) -> String {
+pub fn cursor(page: &Value) -> String {
     format!("cursor={}", page["cursor"].as_str().unwrap())
 }
 
-fn write(node: &Node, records: impl IntoIterator<Item = Value>) -> Value {
+pub fn write(node: &Node, records: impl IntoIterator<Item = Value>) -> Value {
     let lines = String::from_iter(records.into_iter().map(|record| format!("{record}\n")));
     node.post("/v1/topics/t/records/batch", lines)
         .expect(200)
@@ -32,7 +32,7 @@ fn write(node: &Node, records: impl IntoIterator<Item = Value>) -> Value {
 }
 
 /// The body of a followed read. HTTP/1.0 spares the test the chunked encoding.
-fn follow(node: &Node, query: &str, headers: &str) -> impl Iterator<Item = String> + use<> {
+pub fn follow(node: &Node, query: &str, headers: &str) -> impl Iterator<Item = String> + use<> {
     let mut socket = TcpStream::connect(node.http).unwrap();
     socket.set_read_timeout(Some(PATIENCE)).unwrap();
     write!(

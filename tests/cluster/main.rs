@@ -3,12 +3,15 @@
 mod admin;
 mod cli;
 mod cli_comforts;
+mod crossing;
 mod examples;
 mod founding;
 pub mod harness;
 mod http_api;
 mod http_groups;
+mod http_reads;
 mod http_refusals;
+mod http_writes;
 mod kafka;
 mod kafka_groups;
 mod retention;

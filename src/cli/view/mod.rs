@@ -12,9 +12,13 @@ use self::format::Format;
 pub use self::range::{print_range, time};
 use super::Usage;
 use super::progress::Progress;
-use crate::client::{Page, write_stored};
-use crate::ids::PartitionIndex;
+use crate::cli::output;
+use crate::client::{Batches, Page, write_stored};
+use crate::ids::{PartitionIndex, Timestamp};
 use crate::record::Record;
+
+/// As much as a pipe holds.
+const PRINT_BYTES: usize = 64 << 10;
 
 #[derive(clap::Args, Clone)]
 pub struct View {
@@ -75,6 +79,25 @@ impl Printer {
         if shows_all { self.left } else { u64::MAX }
     }
 
+    /// Prints a page as it is decompressed, up to a time. Says whether it reached that.
+    pub fn print(&mut self, page: Batches, until: Option<Timestamp>) -> anyhow::Result<bool> {
+        let (mut text, mut has_reached) = (Vec::with_capacity(2 * PRINT_BYTES), false);
+        for record in page.into_records() {
+            let (partition, record) = record?;
+            has_reached = until.is_some_and(|until| record.timestamp >= until);
+            if has_reached || self.left == 0 {
+                break;
+            }
+            self.add(&mut text, partition, &record);
+            if text.len() >= PRINT_BYTES {
+                output::bytes(&text)?;
+                text.clear();
+            }
+        }
+        output::bytes(&text)?;
+        Ok(has_reached)
+    }
+
     pub fn page(&mut self, page: &Page) -> Vec<u8> {
         let sizes = page.records.iter().map(|(_, it)| it.payload_bytes() + 1);
         let mut text = Vec::with_capacity(sizes.sum());
@@ -85,7 +108,7 @@ impl Printer {
     }
 
     /// Appends a record, if it is wanted.
-    pub fn add(&mut self, out: &mut Vec<u8>, partition: PartitionIndex, record: &Record) {
+    fn add(&mut self, out: &mut Vec<u8>, partition: PartitionIndex, record: &Record) {
         if self.left == 0 || !self.view.shows(record) {
             return;
         }

@@ -5,7 +5,6 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use super::Printer;
-use crate::cli::output;
 use crate::client::{Client, Start};
 use crate::ids::Timestamp;
 
@@ -17,20 +16,11 @@ pub async fn print_range(
 ) -> anyhow::Result<()> {
     let topic = printer.topic.clone();
     for partition in partitions {
-        let mut reader = client.reader(&topic, partition..=partition, from);
+        let mut reader = client.reader(&topic, partition, Some(partition), from);
         let mut has_ended = false;
         while !has_ended && printer.left() > 0 {
             let page = reader.next_page(printer.limit(), Duration::ZERO).await?;
-            let mut text = Vec::new();
-            has_ended = page.caught_up;
-            for (partition, record) in page.records {
-                if record.timestamp >= until {
-                    has_ended = true;
-                    break;
-                }
-                printer.add(&mut text, partition, &record);
-            }
-            output::bytes(&text)?;
+            has_ended = page.caught_up | printer.print(page, Some(until))?;
         }
     }
     Ok(())

@@ -173,9 +173,9 @@ fn the_stored_state_has_exactly_these_bytes() {
     assert_eq!(stored[0], (&[0][..], &[0x83, 2, 2, 0][..]));
     let node = b"\x83\x85\x01\x01\x61p\x61k\x61h\x01\xf5";
     assert_eq!(stored[1], (&[1, 0, 0, 0, 1][..], &node[..]));
-    let rest = b"\x61t\x01\xa0\x81\x82\x02\x81\x1b\0\0\0\x01\0\0\0\x02";
+    let rest = b"\x61t\x01\xa0\x81\x82\x02\x81\x1b\0\0\0\x01\0\0\0\x02\x01";
     assert_eq!(stored[2].0, [&[2][..], &[9; 16]].concat());
-    assert_eq!(stored[2].1, [&[0x85, 0x50][..], &[9; 16], rest].concat());
+    assert_eq!(stored[2].1, [&[0x86, 0x50][..], &[9; 16], rest].concat());
     let first_shard = b"\x86\x82\x1b\x01\0\0\0\0\0\0\0\x81\x1b\0\0\0\x01\0\0\0\x01";
     assert!(stored[3].0 == [3] && stored[3].1.starts_with(first_shard));
 }

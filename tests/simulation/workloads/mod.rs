@@ -3,6 +3,7 @@
 mod consumer;
 mod groups;
 mod keeper;
+mod keyed;
 mod probe;
 mod producer;
 mod topics;
@@ -46,6 +47,7 @@ pub fn draw(cluster: &mut Cluster) -> Vec<Box<dyn Workload>> {
         Box::new(topics::Topics::default()),
         Box::new(consumer::Consumer::default()),
         Box::new(groups::Groups::draw(cluster)),
+        Box::new(keyed::Keyed::default()),
     ];
     for _ in 0..cluster.rng.random_range(1..=3) {
         all.push(Box::new(producer::Producer::draw(cluster)));
