@@ -144,8 +144,10 @@ impl<M: Machine, T> Core<M, T> {
             return self.seek_leader();
         }
         self.judge_followers();
+        // A hand-over that ends here frees a change of members, which nothing else may wake.
+        let hand_over_at = self.hand_over();
         self.change_members();
-        let timers = [self.beat(), self.hand_over()];
+        let timers = [self.beat(), hand_over_at];
         self.announce();
         if let Some(leading) = &mut self.leading {
             leading.wake_at = timers.into_iter().flatten().min();
@@ -341,6 +343,10 @@ impl<M: Machine, T> Core<M, T> {
     pub(super) fn follower_is_absent(&mut self, id: ReplicaId) {
         if let Some(follower) = self.follower(id) {
             (follower.absent, follower.in_sync_since) = (true, None);
+            if let Some(progress) = self.raw.raft.mut_prs().get_mut(id.0) {
+                // The word may be stale, so the beats go on until the follower answers one.
+                progress.committed_index = 0;
+            }
             self.raw.report_unreachable(id.0);
             self.call_off_hand_over_to(id);
         }

@@ -246,8 +246,8 @@ fn has_majority(cluster: &Cluster, group: GroupId, out: &[usize]) -> bool {
     let voters = placed
         .map_or_else(|| cluster.state.controller(), Placement::desired)
         .voters;
-    let lost = voters
-        .iter()
-        .filter(|id| out.contains(&place_of(id.node())));
+    // A node that is cut from the controller's leader does not hear of a replica to create.
+    let nodes = voters.iter().map(|id| place_of(id.node()));
+    let lost = nodes.filter(|&node| out.contains(&node) || cluster.replica(node, group).is_none());
     2 * lost.count() < voters.len()
 }

@@ -133,7 +133,7 @@ impl Cluster {
         node: usize,
         work: impl FnOnce(&mut Engine) -> Result<T, DiskError>,
     ) -> Option<T> {
-        match work(&mut self.process(node).store.engine) {
+        match work(&mut self.nodes[node].process.as_mut()?.store.engine) {
             Ok(done) => return Some(done),
             Err(DiskError::Failed(_)) if self.nodes[node].is_disk_failing => {}
             Err(error) => panic!("storage: n{node} failed: {error}"),

@@ -182,6 +182,10 @@ impl Cluster {
 
     pub fn ask_controller(&mut self, request: Request, ticket: Ticket) {
         let node = self.route(GroupId::CONTROLLER);
+        self.ask_controller_on(node, request, ticket);
+    }
+
+    pub fn ask_controller_on(&mut self, node: usize, request: Request, ticket: Ticket) {
         let is_alive = |&id: &NodeId| {
             let process = self.running(node);
             process.is_some_and(|process| process.liveness.status(id).alive)

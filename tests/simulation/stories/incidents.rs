@@ -2,8 +2,9 @@
 
 use plait::ids::Term;
 use plait::replica::{Body, Envelope};
+use raft::eraftpb::MessageType::MsgTimeoutNow;
 
-use super::stage::{A, B, C, Stage, is_pre_vote};
+use super::stage::{A, B, C, Stage, ends, is_pre_vote, kind};
 
 #[test]
 fn a_node_that_is_wiped_again_at_any_point_of_its_refill_costs_no_majority() {
@@ -70,4 +71,40 @@ fn a_snapshot_that_meets_a_full_lane_goes_on_as_soon_as_there_is_room() {
     stage.deliver(|_| true);
     assert_eq!(stage.status(C).applied, stage.status(A).applied);
     assert_eq!(stage.records(C).len(), 20);
+}
+
+#[test]
+fn stale_word_that_a_follower_is_absent_does_not_leave_it_out_of_sync() {
+    let mut stage = Stage::new(3);
+    stage.pass(1000);
+
+    // C's node said this before it had created the replica.
+    stage.arrive_late(C, A, Body::Absent);
+    assert_eq!(stage.in_sync(), 2);
+
+    stage.pass(3000);
+    assert_eq!(stage.in_sync(), 3);
+}
+
+#[test]
+fn a_learner_that_catches_up_during_a_failed_hand_over_is_promoted_when_it_ends() {
+    // C's successor has been added as a learner, and has yet to hear of it.
+    let mut stage = Stage::new(3);
+    stage.pass(100);
+    stage.wipe(C);
+    stage.deliver(|message| ends(message).1 != C);
+    stage.wait(A, 11_000);
+
+    // B does not take up the hand-over. Meanwhile C catches up.
+    stage.prefer(B);
+    stage.deliver(|message| kind(message) != Some(MsgTimeoutNow));
+    stage.lose(|_| true);
+    let before = stage.status(A).applied;
+    assert_eq!((stage.status(C).applied, stage.in_sync()), (before, 2));
+
+    stage.wait(A, 500);
+    stage.deliver(|_| true);
+    assert_eq!(stage.status(A).applied, before.next());
+    stage.pass(500);
+    assert_eq!(stage.in_sync(), 3);
 }

@@ -216,6 +216,30 @@ impl Stage {
         self.in_flight.retain(|envelope| !chosen(envelope));
     }
 
+    /// Something that `from` said long ago arrives.
+    pub fn arrive_late(&mut self, from: usize, to: usize, body: Body) {
+        let envelope = Envelope {
+            group: GROUP,
+            from: self.players[from].core.id(),
+            to: self.players[to].core.id(),
+            body,
+        };
+        self.tell(to, Mail::Message(envelope));
+    }
+
+    /// The controller wants leadership to go to this node.
+    pub fn prefer(&mut self, node: usize) {
+        self.desired.voters.swap(0, node);
+        self.desired.prefers_first = true;
+        self.steer();
+    }
+
+    /// Moves time on in one step, for this replica alone.
+    pub fn wait(&mut self, node: usize, millis: u64) {
+        self.now = self.now + Duration::from_millis(millis);
+        self.tell(node, Mail::Tick);
+    }
+
     /// The chosen messages find their lane full, though only for a moment.
     pub fn turn_back(&mut self, chosen: impl Fn(&Envelope) -> bool) {
         let refused: Vec<_> = self.in_flight.extract_if(.., |it| chosen(it)).collect();
@@ -320,6 +344,13 @@ impl Stage {
     pub fn announced(&self) -> Option<usize> {
         let reign = self.leaders.get(GROUP).filter(|it| it.claim.leads());
         reign.map(|reign| place_of(reign.node))
+    }
+
+    /// How many replicas clients would be told are in sync.
+    pub fn in_sync(&self) -> usize {
+        self.leaders
+            .get(GROUP)
+            .map_or(0, |it| it.claim.in_sync.len())
     }
 
     /// The records on a replica's disk, committed or not.
