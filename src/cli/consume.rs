@@ -32,6 +32,7 @@ Examples:
   plait consume events -k user-7 -H source=web -n 1
   plait consume events -f '%p:%o %k %s\\n'")]
 pub struct Consume {
+    /// The topic to read
     #[arg(value_parser = topic::name)]
     topic: String,
     /// Where to begin: start, end, an offset, -N for the last N of each partition, or @TIME in

@@ -28,6 +28,7 @@ Examples:
   plait produce events -k user-7 < clicks.txt
   plait consume events -e --json | plait produce copy --json")]
 pub struct Produce {
+    /// The topic to write to
     #[arg(value_parser = topic::name)]
     topic: String,
     /// The key of each record that has none. It picks the partition as Kafka's Java client does

@@ -48,6 +48,12 @@ fn flags_come_before_variables_and_those_before_the_current_profile() {
     let both = attempt("node list --profile x", &[]).stderr;
     assert!(both.contains(&a) && both.contains(&b), "{both}");
 
+    std::fs::write(&file, "current = 'X'\n[profiles.x]\nurl = []").unwrap();
+    assert!(attempt("profile list", &[]).stderr.contains("line 3"));
+    std::fs::write(&file, format!("current = 'X'\nprofiles.x.url = '{a}'")).unwrap();
+    let stale = attempt("profile list", &[]).success().stderr;
+    assert!(stale.contains("did you mean \"x\"?"), "{stale}");
+
     let broken = from_notepad + "retry_for = 30\r\n";
     std::fs::write(&file, &broken).unwrap();
     let refused = attempt("profile use x", &[]).stderr;
@@ -118,7 +124,7 @@ fn a_pipe_gets_colour_only_on_demand_and_json_never_does() {
 #[test]
 fn bench_charges_a_stall_to_every_record_that_it_held_up() {
     let cluster = Cluster::start(1);
-    let line = "bench --rate 100 -d 2s -c 1 -p 1 -s 10 --json";
+    let line = "bench --rate 50 -d 4s -c 1 -p 1 -s 10 --json";
     let mut bench = spawn(&cluster, &Vec::from_iter(line.split(' ')));
     wait_until("the run to be under way", || {
         topics(&cluster)[0]["name"].as_str().is_some_and(|name| {
@@ -126,13 +132,13 @@ fn bench_charges_a_stall_to_every_record_that_it_held_up() {
             topic["partitions"][0]["end_offset"].as_u64() > Some(1)
         })
     });
-    cluster.node(1).freeze();
+    bench.signal(Signal::STOP);
     std::thread::sleep(std::time::Duration::from_secs(1));
-    cluster.node(1).thaw();
+    bench.signal(Signal::CONT);
     let report: Value = serde_json::from_reader(bench.0.stdout.take().unwrap()).unwrap();
     assert!(bench.wait().success());
     assert_eq!(report["write"]["records"], 200);
-    // One request met the freeze, but a quarter of the records were due in its first half.
+    // At most one request met the stall, but an eighth of the records were due in its first half.
     assert!(
         report["latency_ms"]["p90"].as_f64() > Some(200.0),
         "{report}"

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::ensure;
 use bytes::Bytes;
+use bytesize::ByteSize;
 use futures_util::future::join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use hdrhistogram::Histogram;
@@ -17,6 +18,7 @@ use tokio::sync::Mutex;
 
 use super::report::{Latency, Report, Throughput};
 use super::schedule::{Plan, Step};
+use crate::cli::Usage;
 use crate::cli::progress::Progress;
 use crate::client::{BatchWritten, Client, MAX_BATCH_RECORDS, TopicInfo};
 
@@ -64,6 +66,13 @@ impl<'a> Load<'a> {
     }
 
     pub async fn measure(&self) -> anyhow::Result<Report> {
+        let most = ByteSize(self.topic.max_batch_bytes as u64);
+        ensure!(
+            self.plan.value_bytes < most.as_u64(),
+            Usage(format!(
+                "--size must be under this cluster's limit of {most}"
+            ))
+        );
         let warm_up = self.warm_up().await?;
         let progress = Progress::timed("Writing", self.plan.duration);
         let writing = Writing {
@@ -79,8 +88,7 @@ impl<'a> Load<'a> {
         let write_time = writing.began.elapsed().max(scheduled);
         drop(progress);
 
-        let stored = warm_up + written;
-        let read_time = self.read_back(stored).await?;
+        let read_time = self.read_back(warm_up + written).await?;
         let plan = &self.plan;
         Ok(Report {
             partitions: self.topic.partitions,
@@ -92,7 +100,7 @@ impl<'a> Load<'a> {
             unsent: plan.rate.map_or(0, |_| plan.total() - written),
             reached_limit: written == plan.max_records,
             write: Throughput::new(written, plan.value_bytes, write_time),
-            read: Throughput::new(stored, plan.value_bytes, read_time),
+            read: Throughput::new(written, plan.value_bytes, read_time),
             latency_ms: Latency::new(&writing.latencies_us.into_inner()),
         })
     }

@@ -91,7 +91,7 @@ impl Bench {
             () = any_of(&mut signals) => {
                 load.stop();
                 let _ = tokio::time::timeout(DRAIN_TIMEOUT, measuring).await;
-                Err(anyhow!("interrupted"))
+                Err(anyhow!("interrupted, so there are no figures"))
             }
         };
         let removed = remove_topic(client, &topic.name).await;

@@ -72,6 +72,12 @@ impl Profiles {
         Ok((profiles, result))
     }
 
+    /// The current profile. `path` is for the error, if the file names one that it lacks.
+    pub fn chosen(&self, path: &Path) -> Result<Option<&Profile>, Usage> {
+        let found = self.current.as_ref().map(|name| self.get(name)).transpose();
+        found.map_err(|why| Usage(format!("{}: current: {why}", path.display())))
+    }
+
     pub fn get(&self, name: &str) -> Result<&Profile, Usage> {
         self.profiles.get(name).ok_or_else(|| {
             let advice = match nearest(name, self.profiles.keys().map(String::as_str)) {

@@ -20,6 +20,7 @@ Examples:
   plait profile set prod --url node1.example.com:8080,node2.example.com:8080
   plait profile set prod --retry-for 1m")]
     Set {
+        /// Letters, digits, '.', '_' and '-'
         #[arg(value_parser = name)]
         name: String,
     },
@@ -57,12 +58,19 @@ impl Command {
             Self::Use { name, .. } => Profiles::edit(&path, |all| choose(all, name).map(Some))?,
             Self::Delete { name } => Profiles::edit(&path, |all| delete(all, name).map(Some))?,
         };
+        if let Err(stale) = profiles.chosen(&path) {
+            note(format_args!("warning: {stale}"));
+        }
         if json {
             return output::json(&json!({
                 "file": path.to_string_lossy(),
                 "current": profiles.current,
                 "profiles": profiles.profiles,
             }));
+        }
+        if done.is_none() && profiles.profiles.is_empty() {
+            note("There are no profiles. `plait profile set NAME --url URL` saves one.");
+            return Ok(());
         }
         output::line(done.unwrap_or_else(|| list(&profiles)))
     }

@@ -68,10 +68,7 @@ fn current() -> anyhow::Result<Option<Profile>> {
     let Ok(path) = file::path() else {
         return Ok(None);
     };
-    let all = Profiles::read(&path)?;
-    let found = all.current.as_ref().map(|name| all.get(name)).transpose();
-    let stale = |why| Usage(format!("{}: current: {why}", path.display()));
-    Ok(found.map_err(stale)?.cloned())
+    Ok(Profiles::read(&path)?.chosen(&path)?.cloned())
 }
 
 /// The variable that keeps the file's current profile from being used, if one does.

@@ -67,7 +67,7 @@ fn field(letter: Option<char>) -> Result<Piece, String> {
         Some('%') => Piece::Byte(b'%'),
         other => {
             return Err(format!(
-                "%{} is not a field; the value is %s, and --help lists the rest",
+                "%{} is not a field; --help lists them",
                 String::from_iter(other)
             ));
         }
