@@ -301,7 +301,7 @@ impl Broker {
 
     async fn entries_from_disk(&self, read: Read) -> Result<Vec<Entry>, Error> {
         let store = &self.hosted.site.store;
-        let mut outcome = store.read(read.clone()).await;
+        let mut outcome = store.read_backlog(read.clone()).await;
         for _ in 0..REPAIR_WAITS {
             if !matches!(outcome, Err(ReadError::Damaged { .. })) {
                 break;

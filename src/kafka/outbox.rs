@@ -14,6 +14,8 @@ use super::Closed;
 use crate::broker::{Admission, Lease};
 
 const PIECES_PER_WRITE: usize = 256;
+/// The kernel copies what is written, and the arbiter's replicas wait meanwhile.
+const BYTES_PER_WRITE: usize = 256 << 10;
 
 /// An encoded reply. It is empty if the client expects none.
 #[derive(Default)]
@@ -78,6 +80,9 @@ impl<W: AsyncWrite + Unpin> Outbox<W> {
                 return Err(Closed::Socket(io::ErrorKind::WriteZero.into()));
             }
             self.advance(written_bytes);
+            if !self.pieces.is_empty() {
+                tokio::task::yield_now().await;
+            }
         }
         self.pieces = VecDeque::new();
         self.leases.clear();
@@ -107,10 +112,14 @@ fn poll_write(
     context: &mut Context<'_>,
 ) -> Poll<io::Result<usize>> {
     let mut slices = [IoSlice::new(&[]); PIECES_PER_WRITE];
+    let (mut count, mut room_bytes) = (0, BYTES_PER_WRITE);
     for (slice, piece) in slices.iter_mut().zip(pieces) {
-        *slice = IoSlice::new(piece);
+        *slice = IoSlice::new(&piece[..piece.len().min(room_bytes)]);
+        (count, room_bytes) = (count + 1, room_bytes - slice.len());
+        if room_bytes == 0 {
+            break;
+        }
     }
-    let count = pieces.len().min(PIECES_PER_WRITE);
     Pin::new(writer).poll_write_vectored(context, &slices[..count])
 }
 

@@ -1,5 +1,6 @@
 //! The engine on threads: a writer, an indexer, readers, and upkeep. Uses `engine` and `disk`.
 
+mod courtesy;
 mod meters;
 mod pipeline;
 mod queue;
@@ -15,6 +16,7 @@ use std::thread::{self, JoinHandle};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 
+use self::courtesy::Courtesy;
 use self::meters::Meters;
 use self::pipeline::Handover;
 use self::queue::{Job, Queue};
@@ -67,6 +69,7 @@ struct Hub {
     queue: Queue,
     handover: Handover,
     reads: ReadQueue,
+    courtesy: Courtesy,
     /// Wakes the thread that prepares segments.
     space_alarm: Alarm,
     /// Rung only to stop reclaim and the scrub.
@@ -115,6 +118,7 @@ impl Store {
             queue: Queue::default(),
             handover: Handover::new(synced_frame),
             reads: ReadQueue::new(),
+            courtesy: Courtesy::default(),
             space_alarm: Alarm::default(),
             rest_alarm: Alarm::default(),
             backlog_bytes: AtomicUsize::new(0),
@@ -192,6 +196,12 @@ impl Store {
     /// Reads on the reader pool. Sees every write that was synced before the call.
     pub async fn read(&self, read: Read) -> Result<Vec<Entry>, ReadError> {
         self.hub.reads.ask(read, self.synced_frame()).await
+    }
+
+    /// Reads for a consumer, giving way to writes.
+    pub async fn read_backlog(&self, read: Read) -> Result<Vec<Entry>, ReadError> {
+        let bytes = read.max_bytes;
+        self.hub.courtesy.pace(bytes, self.read(read)).await
     }
 
     /// The number of the last synced frame. It never falls, across restarts too.
