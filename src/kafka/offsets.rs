@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use futures_util::future::join_all;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::list_offsets_request::ListOffsetsPartition;
 use kafka_protocol::messages::list_offsets_response::{
@@ -26,6 +27,8 @@ use crate::broker::{Error, Landmark, Located, Reach, TermEnd, Topic, TopicRef};
 use crate::ids::{PartitionIndex, Timestamp};
 
 const FIRST_WITH_EPOCHS: i16 = 4;
+/// A search by time holds an entry of up to a whole batch, which keeps this small.
+const LOOK_UPS_AT_ONCE: usize = 8;
 
 // The timestamps that stand for something else.
 const LATEST: i64 = -1;
@@ -49,11 +52,14 @@ impl Answer for ListOffsetsRequest {
         for asked in &self.topics {
             let topic = call.broker().topic(&call.who, TopicRef::Name(&asked.name));
             let mut answers = ListOffsetsTopicResponse::default().with_name(asked.name.clone());
-            for sent in &asked.partitions {
-                let located = match mentions[&(&asked.name, sent.partition_index)] {
-                    1 => locate(call, &topic, sent).await,
+            let (topic, mentions) = (&topic, &mentions);
+            let found = in_waves(&asked.partitions, |sent| async move {
+                match mentions[&(&asked.name, sent.partition_index)] {
+                    1 => locate(call, topic, sent).await,
                     _ => Err(call.refuse(ResponseError::InvalidRequest)),
-                };
+                }
+            });
+            for (sent, located) in asked.partitions.iter().zip(found.await) {
                 let mut answer = ListOffsetsPartitionResponse::default()
                     .with_partition_index(sent.partition_index);
                 match located {
@@ -68,12 +74,24 @@ impl Answer for ListOffsetsRequest {
                     Err(code) => answer.error_code = code,
                 }
                 answers.partitions.push(answer);
-                consume_budget().await;
             }
             response.topics.push(answers);
         }
         call.reply(&response)
     }
+}
+
+/// Each look-up waits for a majority to confirm the leader, so several wait together.
+async fn in_waves<'a, T, F: Future>(
+    asked: &'a [T],
+    look_up: impl Fn(&'a T) -> F,
+) -> Vec<F::Output> {
+    let mut found = Vec::with_capacity(asked.len());
+    for wave in asked.chunks(LOOK_UPS_AT_ONCE) {
+        found.extend(join_all(wave.iter().map(&look_up)).await);
+        consume_budget().await;
+    }
+    found
 }
 
 async fn locate(
@@ -104,9 +122,12 @@ impl Answer for OffsetForLeaderEpochRequest {
         for asked in self.topics {
             let topic = call.broker().topic(&call.who, TopicRef::Name(&asked.topic));
             let mut answers = OffsetForLeaderTopicResult::default().with_topic(asked.topic);
-            for sent in &asked.partitions {
+            let found = in_waves(&asked.partitions, |sent| {
+                term_end(call, topic.clone(), sent)
+            });
+            for (sent, end) in asked.partitions.iter().zip(found.await) {
                 let mut answer = EpochEndOffset::default().with_partition(sent.partition);
-                match term_end(call, topic.clone(), sent).await {
+                match end {
                     Ok(Some(end)) => {
                         answer.leader_epoch = codes::epoch(end.term);
                         answer.end_offset = end.end_offset.0;
@@ -115,7 +136,6 @@ impl Answer for OffsetForLeaderEpochRequest {
                     Err(error) => answer.error_code = call.fail(&error),
                 }
                 answers.partitions.push(answer);
-                consume_budget().await;
             }
             response.topics.push(answers);
         }
