@@ -24,7 +24,7 @@ const MACHINE: u8 = 2;
 
 /// A group begins as if a snapshot had brought it to this point. A replica that joins later has
 /// nothing, so it is always behind the floor, and the snapshot tells it who the members are.
-const FOUNDING: Run = Run {
+pub(super) const FOUNDING: Run = Run {
     term: Term(1),
     first_index: LogIndex(1),
     first_offset: Offset(0),

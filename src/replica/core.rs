@@ -368,13 +368,17 @@ impl<M: Machine, T> Core<M, T> {
         }
         match envelope.body {
             Body::Raft(message) => self.receive_raft(from, *message),
-            Body::Seeking => self.follower_is_lost(from),
+            Body::Seeking => {
+                self.member_is_seeking();
+                self.follower_is_lost(from);
+            }
             Body::StillLeading if self.leading.is_some() => {}
             Body::StillLeading => self.send(from, Body::NotLeading(self.term())),
             Body::NotLeading(term) if term < self.term() => {}
             Body::NotLeading(_) => self.doubt(from),
             Body::Absent => {
                 self.doubt(from);
+                self.member_is_absent();
                 self.follower_is_absent(from);
             }
             Body::Offer {

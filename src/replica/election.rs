@@ -11,6 +11,7 @@ use raft::eraftpb::{self, MessageType};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
+use super::checkpoint::FOUNDING;
 use super::core::Core;
 use super::machine::Machine;
 use super::message::Body;
@@ -33,6 +34,10 @@ pub(super) struct Election {
     pub due_at: Option<Moment>,
     rounds: u32,
     has_had_leader: bool,
+    /// It has told the first voter that it exists.
+    has_reported: bool,
+    /// A member did not exist yet when it was last asked.
+    asked_too_soon: bool,
     /// The last term that this replica was a candidate in.
     stood_in: Term,
     /// A pre-vote that was ignored for a leader's sake, and until when it is worth answering.
@@ -46,6 +51,8 @@ impl Election {
             due_at: None,
             rounds: 0,
             has_had_leader: false,
+            has_reported: false,
+            asked_too_soon: false,
             stood_in: Term(0),
             deferred: None,
             rng: SmallRng::seed_from_u64(seed),
@@ -151,6 +158,7 @@ impl<M: Machine, T> Core<M, T> {
             self.election
                 .wait_at_least(self.now, VOTE_PATIENCE + self.slack);
         }
+        self.report_for_duty();
         let turn = self.turn();
         let due_at = *self.election.due_at.get_or_insert(self.now + turn);
         // The crate requires a sole voter's log to be on disk, since it wins at once.
@@ -167,6 +175,28 @@ impl<M: Machine, T> Core<M, T> {
             for fellow in self.trusted_fellows() {
                 self.send(fellow, Body::Seeking);
             }
+        }
+    }
+
+    /// A new group's replicas are created at slightly different times, so the first voter may
+    /// already have asked this one, in vain.
+    fn report_for_duty(&mut self) {
+        if self.term() == FOUNDING.term
+            && let Some(&first) = self.desired.voters.first()
+            && !std::mem::replace(&mut self.election.has_reported, true)
+        {
+            self.send(first, Body::Seeking);
+        }
+    }
+
+    pub(super) fn member_is_absent(&mut self) {
+        self.election.asked_too_soon = self.term() == FOUNDING.term;
+    }
+
+    pub(super) fn member_is_seeking(&mut self) {
+        let is_asking = self.raw.raft.state == StateRole::PreCandidate;
+        if std::mem::take(&mut self.election.asked_too_soon) && is_asking {
+            self.election.due_at = Some(self.now);
         }
     }
 

@@ -26,7 +26,7 @@ pub struct Envelope {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Body {
     Raft(Box<eraftpb::Message>),
-    /// The sender has no leader, and cannot stand for election.
+    /// The sender has no leader, and is not standing for election.
     Seeking,
     /// Someone wants the sender's vote. Does the receiver still lead?
     StillLeading,
