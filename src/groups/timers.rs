@@ -108,8 +108,9 @@ struct Watch {
     round: (Round, Moment),
     newcomers: (u32, Moment),
     tidy_at: Moment,
-    /// The catalog that its targets were last found to agree with.
-    checked: LogIndex,
+    /// The catalog and the assignment that were last found to agree. An assignment may be made
+    /// from one catalog and applied only after the next has been checked.
+    checked: Option<(LogIndex, i32)>,
 }
 
 #[derive(Clone, Copy)]
@@ -128,7 +129,7 @@ impl Timers {
             round: ((Phase::Empty, 0), now),
             newcomers: (0, now),
             tidy_at: now + TIDY_EVERY,
-            checked: LogIndex(0),
+            checked: None,
         });
         self.queue.remove(&(watch.due_at, name.clone()));
         watch.due_at = now;
@@ -142,15 +143,16 @@ impl Timers {
         }
     }
 
-    /// Whether [`Alarm::Refresh`] is called for. Cheap while the catalog stays the same.
+    /// Whether [`Alarm::Refresh`] is called for. Cheap while nothing changes.
     pub fn needs_refresh(&mut self, name: &str, group: &Group, catalog: &dyn Catalog) -> bool {
+        let current = Some((catalog.version(), group.head.assigned_epoch));
         let watch = self.watches.get_mut(name);
-        let Some(watch) = watch.filter(|watch| watch.checked < catalog.version()) else {
+        let Some(watch) = watch.filter(|watch| watch.checked != current) else {
             return false;
         };
         let is_stale = group.has_stale_targets(catalog);
         if !is_stale {
-            watch.checked = catalog.version();
+            watch.checked = current;
         }
         is_stale
     }

@@ -182,6 +182,22 @@ fn a_regular_expression_follows_topics_as_they_come_grow_and_go() {
 }
 
 #[test]
+fn partitions_added_while_an_assignment_is_on_its_way_are_assigned() {
+    let (mut stage, mut a, mut b) = (Stage::new(), Consumer::new("a"), Consumer::new("b"));
+    a.beat(&mut stage).unwrap();
+    b.beat(&mut stage).unwrap();
+    let mut draft = Draft::new(Term(2), Span::START);
+    let settle = Alarm::Settle((Phase::Assigning, 1));
+    stage.decide(GROUP, settle, &mut draft).unwrap();
+
+    stage.set_topic(ORDERS, Some(("orders", 6)));
+    a.beat(&mut stage).unwrap();
+    stage.commit(draft);
+    converge(&mut stage, &mut [&mut a, &mut b]);
+    assert_eq!((a.owned.len(), b.owned.len()), (3, 3));
+}
+
+#[test]
 fn the_two_kafka_protocols_take_turns_but_never_share_a_group() {
     let (mut stage, _, _) = pair();
     assert_eq!(
