@@ -82,6 +82,8 @@ impl Broker {
     }
 
     async fn sweep(&self, producer_expiry: Duration) -> Findings {
+        // A node that is behind the controller would drop records by a retention since raised.
+        let knows_settings = self.is_ready();
         let (state, now) = (self.hosted.state(), Timestamp::now());
         let mut found = Findings::default();
         for topic in state.topics() {
@@ -101,7 +103,7 @@ impl Broker {
                     {
                         found.for_cleaner.push(group);
                     }
-                    if status.serving {
+                    if status.serving && knows_settings {
                         let chores = view.chores(span, &topic.settings, producer_expiry, now);
                         let chores = Some(Vec::from_iter(chores)).filter(|it| !it.is_empty());
                         found.chores.extend(chores.map(|chores| (group, chores)));
