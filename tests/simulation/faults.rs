@@ -145,7 +145,7 @@ fn cut(cluster: &mut Cluster, one: usize, other: usize, duration: Time) {
     }
 }
 
-fn cut_off(cluster: &mut Cluster, side: &[usize], duration: Time) {
+pub fn cut_off(cluster: &mut Cluster, side: &[usize], duration: Time) {
     for outside in (0..cluster.nodes.len()).filter(|node| !side.contains(node)) {
         for &inside in side {
             cut(cluster, inside, outside, duration);

@@ -13,10 +13,11 @@ use plait::storage::Read;
 use rand::Rng;
 
 use super::{Me, Workload};
-use crate::agenda::{MS, Time};
+use crate::agenda::{MS, SECOND, Time};
 use crate::checks::check_retained;
 use crate::cluster::{Cluster, Outcome, Ticket, place_of};
 use crate::counts::Count;
+use crate::faults;
 use crate::plan::pick;
 
 const TOPIC: TopicId = TopicId([0xff; 16]);
@@ -193,9 +194,11 @@ fn order(cluster: &mut Cluster, ticket: Ticket, node: usize, group: GroupId, com
 }
 
 fn write(cluster: &mut Cluster, me: Me, group: GroupId) {
+    // Keys fall out of use, or a later write would hide one that had come back.
+    let first_key = (cluster.now() / (150 * MS)) as u8;
     let (node, rng) = (cluster.route(group), &mut cluster.rng);
     let records = Vec::from_iter((0..rng.random_range(1..5)).map(|_| Record {
-        key: Some(vec![rng.random_range(0..12)].into()),
+        key: Some(vec![first_key.wrapping_add(rng.random_range(0..6))].into()),
         value: rng.random_ratio(2, 3).then(|| vec![rng.random()].into()),
         ..Default::default()
     }));
@@ -224,8 +227,10 @@ fn sweep(cluster: &mut Cluster, me: Me, node: usize, topic: &Topic, may_delete: 
                     max_bytes: 0,
                 };
                 cluster.counts.note(Count::StartsMoved);
-                let stays = cluster.read(node, &read).ok();
-                stays.and_then(|stays| cut.command(status.applied, status.span, stays.first()))
+                let Ok(stays) = cluster.read(node, &read) else {
+                    return;
+                };
+                cut.command(status.applied, status.span, stays.first())
             }
         };
         command
@@ -247,6 +252,11 @@ impl Workload for Keeper {
         }
         if !winding_down && cluster.rng.random_ratio(1, 4) {
             write(cluster, me, group);
+            // Other faults are mostly over before a tombstone could be.
+            if cluster.rng.random_ratio(1, 40) {
+                let node = cluster.any_node();
+                faults::cut_off(cluster, &[node], 3 * SECOND);
+            }
         }
         for node in 0..cluster.nodes.len() {
             if cluster.is_paused(node) {
@@ -255,7 +265,7 @@ impl Workload for Keeper {
             if cluster.rng.random_ratio(1, 8) && is_current(cluster, node, group) {
                 check_retained(cluster, node, group);
             }
-            if cluster.rng.random_ratio(1, 3) {
+            if cluster.rng.random_ratio(2, 3) {
                 sweep(cluster, me, node, &topic, !winding_down);
             }
             self.clean(cluster, me, node, group);
