@@ -155,12 +155,12 @@ impl Failure {
     }
 
     pub fn no_route() -> Self {
-        let hint = "Topics are under /v1/topics, and health is at /v1/health.";
+        let hint = "Topics are under /v1/topics, and /openapi.json lists every path.";
         Self::new(404, "unknown_path", "there is nothing at this path", hint)
     }
 
-    pub fn wrong_method() -> Self {
-        let hint = "GET reads, POST writes and creates, and DELETE deletes.";
+    pub fn wrong_method(methods: &str) -> Self {
+        let hint = &format!("It takes {methods}.");
         Self::new(
             405,
             "wrong_method",

@@ -30,9 +30,10 @@ use std::net::TcpListener;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use actix_web::http::header::ALLOW;
 use actix_web::middleware::from_fn;
 use actix_web::web::{self, ServiceConfig};
-use actix_web::{App, HttpResponse, HttpServer, Resource};
+use actix_web::{App, HttpRequest, HttpResponse, HttpServer, Resource};
 
 use self::failure::Failure;
 use crate::broker::Broker;
@@ -124,6 +125,15 @@ fn routes(app: &mut ServiceConfig) {
         .service(at("/metrics").get(status::metrics));
 }
 
-fn at(path: &str) -> Resource {
-    web::resource(path).default_service(web::to(async || Reply::Err(Failure::wrong_method())))
+fn at(path: &'static str) -> Resource {
+    let refuse = move |request: HttpRequest| async move {
+        let methods = openapi::methods(path);
+        let mut failure = Failure::wrong_method(&methods);
+        if !request.method().is_safe() {
+            failure = failure.of_write();
+        }
+        let mut reply = HttpResponse::MethodNotAllowed();
+        reply.insert_header((ALLOW, methods)).json(failure.problem)
+    };
+    web::resource(path).default_service(web::to(refuse))
 }

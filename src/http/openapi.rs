@@ -48,13 +48,21 @@ use crate::ids::{Offset, PartitionIndex, Timestamp};
 )]
 struct Api;
 
+static DOCUMENT: LazyLock<Value> = LazyLock::new(document);
+
 /// This description
 #[utoipa::path(get, path = "/openapi.json", tag = "status", responses((status = 200, body = Object)))]
 pub async fn describe() -> HttpResponse {
-    static TEXT: LazyLock<String> = LazyLock::new(|| format!("{:#}\n", document()));
+    static TEXT: LazyLock<String> = LazyLock::new(|| format!("{:#}\n", *DOCUMENT));
     HttpResponse::Ok()
         .content_type(ContentType::json())
         .body(TEXT.as_str())
+}
+
+/// Those that a path takes, as `Allow` lists them.
+pub fn methods(path: &str) -> String {
+    let operations = DOCUMENT["paths"][path].as_object().into_iter().flatten();
+    Vec::from_iter(operations.map(|(method, _)| method.to_uppercase())).join(", ")
 }
 
 fn document() -> Value {

@@ -77,7 +77,7 @@ pub async fn one(caller: Caller, request: HttpRequest, name: Path<String>, body:
             description = "Makes a retry safe for ten minutes. With another request, 422"),
     ),
     request_body(content(
-        (String = "application/x-ndjson", example = "{\"value\": \"hello\"}"),
+        (Binary = "application/x-ndjson", example = "{\"value\": \"hello\"}"),
         (Binary = "application/vnd.plait.batches"),
     )),
     responses((status = 200, body = BatchWritten)),
