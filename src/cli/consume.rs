@@ -15,6 +15,8 @@ use crate::ids::Timestamp;
 const POLL_WAIT: Duration = Duration::from_secs(5);
 /// Each has one request at a time, for its own partitions. A very wide topic has more.
 const READERS: i32 = 4;
+/// Up to this many partitions each have a reader, if it can go straight to their leader.
+const DIRECT_READERS: i32 = 32;
 const PAGES_READ_AHEAD: usize = 2;
 
 /// Print a topic's records, one value a line
@@ -76,21 +78,27 @@ impl Consume {
     }
 
     async fn print(&self, client: &Client, mut printer: Printer) -> anyhow::Result<()> {
-        let (first, last) = match self.partition {
-            Some(partition) => (partition, partition),
-            None => (
-                0,
-                topic::look_up(client, &self.topic).await?.partitions.len() as i32 - 1,
-            ),
-        };
+        let topic = topic::look_up(client, &self.topic).await?;
+        let partitions = topic.partitions.len() as i32;
+        let (first, last) = self
+            .partition
+            .map_or((0, partitions - 1), |only| (only, only));
         if let Some(until) = self.until {
             return view::print_range(client, printer, first..=last, (self.offset, until)).await;
         }
+        let ways = match self.partition.is_some() || partitions <= DIRECT_READERS {
+            true => client.ways_to(&topic).await,
+            false => Vec::new(),
+        };
         let ranges = match self.partition {
             Some(partition) => vec![(partition, Some(partition))],
-            None => ranges(last + 1),
+            None if ways.is_empty() => ranges(partitions, READERS),
+            None => ranges(partitions, partitions),
         };
-        let reader = |(first, last)| client.reader(&self.topic, first, last, self.offset);
+        let reader = |(first, last): (i32, _)| {
+            let via = ways.get(first as usize).copied().unwrap_or_default();
+            client.reader(&self.topic, first, last, self.offset, via)
+        };
         let (limit, (sender, mut pages)) = (printer.limit(), mpsc::channel(PAGES_READ_AHEAD));
         let mut printing = tokio::task::spawn_blocking(move || {
             while printer.left() > 0
@@ -138,8 +146,8 @@ impl Consume {
 }
 
 /// Shares partitions out among readers. The last also takes those that are added.
-fn ranges(partitions: i32) -> Vec<(i32, Option<i32>)> {
-    let width = ((partitions + READERS - 1) / READERS).clamp(1, MAX_READ_PARTITIONS / 2);
+fn ranges(partitions: i32, readers: i32) -> Vec<(i32, Option<i32>)> {
+    let width = ((partitions + readers - 1) / readers.max(1)).clamp(1, MAX_READ_PARTITIONS / 2);
     let firsts = (0..partitions).step_by(width as usize);
     let last = |first| (first + width < partitions).then_some(first + width - 1);
     firsts.map(|first| (first, last(first))).collect()

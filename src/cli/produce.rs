@@ -65,7 +65,9 @@ impl Produce {
         let reader = std::thread::spawn(move || {
             encoder.read(stdin().lock(), |load| sender.blocking_send(load).is_ok())
         });
-        let written = client.produce(&self.topic, loads).await.map_err(account)?;
+        let ways = client.ways_to(&topic).await;
+        let written = client.produce(&self.topic, &ways, loads).await;
+        let written = written.map_err(account)?;
         let read = reader.join().map_err(|_| anyhow!("reading stdin failed"))?;
         let records = plural(written, "record");
         read.map_err(|error| Hinted {

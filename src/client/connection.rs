@@ -1,5 +1,6 @@
 //! Sends a request to whichever node answers, and repeats it only when that cannot write twice.
 
+use std::collections::BTreeMap;
 use std::str::FromStr;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
@@ -8,13 +9,16 @@ use bytes::Bytes;
 use reqwest::{Method, RequestBuilder, Url};
 use serde::de::DeserializeOwned;
 
-use super::{Outcome, Problem};
+use super::{Outcome, PartitionInfo, Problem, TopicDescription};
+use crate::broker::Health;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// A node answers within ten seconds, also when it has to refuse.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(15);
 /// Shorter than the server's keep-alive, so that a write never races a closing connection.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
+/// For a reply, on its own word.
+const MOST_RESERVED_BYTES: u64 = 16 << 20;
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 /// The HTTP address of a node. `http://` may be left out.
@@ -95,12 +99,16 @@ pub(super) struct Request<'a> {
 /// A last word on a request: its headers, its timeout, or a body in pieces.
 pub(super) type Finish<'a> = &'a (dyn Fn(RequestBuilder) -> RequestBuilder + Sync);
 
+/// Which of a client's nodes to try first. By default, the first.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Via(usize);
+
 pub struct Client {
     http: reqwest::Client,
     nodes: Vec<NodeUrl>,
     retry_for: Duration,
-    /// Counts up through `nodes` as they fail.
-    current: AtomicUsize,
+    /// For each of `nodes`, the one that is asked in its place. It counts up as they fail.
+    stand_ins: Vec<AtomicUsize>,
     /// Until a node has answered, a failure to connect is more likely a wrong address than an
     /// outage, and is not waited out.
     has_answered: AtomicBool,
@@ -119,9 +127,9 @@ impl Client {
             .build()?;
         Ok(Self {
             http,
+            stand_ins: (0..nodes.len()).map(AtomicUsize::new).collect(),
             nodes,
             retry_for,
-            current: AtomicUsize::new(0),
             has_answered: AtomicBool::new(false),
         })
     }
@@ -150,6 +158,27 @@ impl Client {
         self.call(Method::DELETE, path, query, Bytes::new()).await
     }
 
+    /// For each partition, its leader if that is among the nodes, which saves the cluster a copy
+    /// of every record. Empty if none is. Any node will do, so this may be out of date.
+    pub async fn ways_to(&self, topic: &TopicDescription) -> Vec<Via> {
+        let health = match self.nodes.len() {
+            1 => None,
+            _ => self
+                .probe::<Health>(&["v1", "health"], CONNECT_TIMEOUT)
+                .await
+                .ok(),
+        };
+        let members = health.into_iter().flat_map(|health| health.nodes);
+        let known = BTreeMap::from_iter(members.filter_map(|member| {
+            let NodeUrl(url) = member.http_address.parse().ok()?;
+            let place = self.nodes.iter().position(|own| own.0 == url)?;
+            Some((Some(member.id), Via(place)))
+        }));
+        let partitions = topic.partitions.iter().filter(|_| !known.is_empty());
+        let way = |partition: &PartitionInfo| known.get(&partition.leader).copied();
+        partitions.map(|it| way(it).unwrap_or_default()).collect()
+    }
+
     /// Asks each node at most once, and gives each only `timeout` to answer.
     pub async fn probe<T: DeserializeOwned>(
         &self,
@@ -163,7 +192,7 @@ impl Client {
             body: Bytes::new(),
         };
         let hurry = |sending: RequestBuilder| sending.timeout(timeout);
-        let reply = self.ask_in_turn(&request, &hurry).await?;
+        let reply = self.ask_in_turn(&request, Via::default(), &hurry).await?;
         serde_json::from_slice(&reply).map_err(Error::garbled)
     }
 
@@ -186,17 +215,19 @@ impl Client {
     }
 
     pub(super) async fn send(&self, request: &Request<'_>) -> Result<Bytes, Error> {
-        self.send_with(request, &|sending| sending).await
+        self.send_with(request, Via::default(), &|sending| sending)
+            .await
     }
 
     pub(super) async fn send_with(
         &self,
         request: &Request<'_>,
+        via: Via,
         finish: Finish<'_>,
     ) -> Result<Bytes, Error> {
         let mut retries = self.retries();
         loop {
-            match self.ask_in_turn(request, finish).await {
+            match self.ask_in_turn(request, via, finish).await {
                 Err(error) if may_repeat(request, &error) && retries.pause().await => {}
                 result => return result,
             }
@@ -214,9 +245,11 @@ impl Client {
     pub(super) async fn ask_in_turn(
         &self,
         request: &Request<'_>,
+        via: Via,
         finish: Finish<'_>,
     ) -> Result<Bytes, Error> {
-        let first = self.current.load(Ordering::Relaxed);
+        let current = &self.stand_ins[via.0];
+        let first = current.load(Ordering::Relaxed);
         let mut unreachable = Vec::new();
         let mut refusal = None;
         for turn in first..first + self.nodes.len() {
@@ -225,12 +258,7 @@ impl Client {
             if result.as_ref().is_err_and(Error::may_pass) {
                 // Of the requests that fail at a node together, only the first moves on.
                 let [this, next] = [turn, turn + 1].map(|turn| turn % self.nodes.len());
-                let _ = (self.current).compare_exchange(
-                    this,
-                    next,
-                    Ordering::Relaxed,
-                    Ordering::Relaxed,
-                );
+                let _ = current.compare_exchange(this, next, Ordering::Relaxed, Ordering::Relaxed);
             }
             match result {
                 Err(Error::Unreachable(address)) => unreachable.push(address),
@@ -264,14 +292,18 @@ impl Client {
                 false => Error::NoReply(format!("no reply from {}: {cause}", address())),
             }
         };
-        let response = finish(sending.body(request.body.clone()))
+        let mut response = finish(sending.body(request.body.clone()))
             .send()
             .await
             .map_err(lost)?;
         let status = response.status();
-        let body = response.bytes().await.map_err(lost)?;
+        let expected_bytes = response.content_length().unwrap_or(0);
+        let mut body = Vec::with_capacity(expected_bytes.min(MOST_RESERVED_BYTES) as usize);
+        while let Some(chunk) = response.chunk().await.map_err(lost)? {
+            body.extend_from_slice(&chunk);
+        }
         let result = match status.is_success() {
-            true => Ok(body),
+            true => Ok(body.into()),
             false => Err(Error::Refused(serde_json::from_slice(&body).map_err(
                 |_| {
                     Error::NoReply(format!(

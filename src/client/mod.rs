@@ -1,5 +1,6 @@
 //! The HTTP API as a client sees it: the shapes on the wire, which the server shares, and a client
-//! that finds a node and retries what is safe to. Uses only `record` and `ids`.
+//! that finds a node and retries what is safe to. Uses `record`, `ids`, and the
+//! broker's report of health.
 
 mod bundle;
 mod connection;
@@ -12,7 +13,7 @@ mod shapes;
 mod start;
 
 pub use bundle::{BUNDLE_TYPE, Bundle, Manifest, Run};
-pub use connection::{Client, Error, NodeUrl};
+pub use connection::{Client, Error, NodeUrl, Via};
 pub use escaping::{escape, escaped_bytes, escapes_badly};
 pub use groups::*;
 pub use json_record::{Fields, JsonRecord, write_fields, write_stored};

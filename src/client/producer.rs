@@ -14,7 +14,7 @@ use reqwest::{Body, Method, RequestBuilder};
 use tokio::sync::mpsc;
 
 use super::connection::Request;
-use super::{BUNDLE_TYPE, Client, Error, MAX_BATCH_RECORDS, Manifest, Outcome, Run};
+use super::{BUNDLE_TYPE, Client, Error, MAX_BATCH_RECORDS, Manifest, Outcome, Run, Via};
 use crate::ids::{PartitionIndex, ProducerId};
 use crate::record::{Batch, Record, Sequence};
 
@@ -148,6 +148,7 @@ impl Client {
     pub async fn produce(
         &self,
         topic: &str,
+        ways: &[Via],
         mut loads: mpsc::Receiver<Load>,
     ) -> Result<u64, Unwritten> {
         let mut windows = HashMap::<PartitionIndex, Window>::new();
@@ -162,7 +163,7 @@ impl Client {
                 for (partition, _) in &load.batches {
                     windows.entry(*partition).or_default().in_flight += 1;
                 }
-                flights.push_back(async move { (self.send_load(topic, &load).await, load) });
+                flights.push_back(async move { (self.send_load(topic, ways, &load).await, load) });
             }
             let (result, load) = tokio::select! {
                 Some(landed) = flights.next() => landed,
@@ -174,7 +175,7 @@ impl Client {
             };
             // Only the oldest is sent again, since the others cannot be written before it.
             if let Err(error) = result
-                && let Err(mut unwritten) = self.insist(topic, &load, error).await
+                && let Err(mut unwritten) = self.insist(topic, ways, &load, error).await
             {
                 while let Some((result, later)) = flights.next().await {
                     if !result.is_err_and(|error| error.outcome() == Outcome::NotWritten) {
@@ -192,13 +193,19 @@ impl Client {
         }
     }
 
-    async fn insist(&self, topic: &str, load: &Load, mut error: Error) -> Result<(), Unwritten> {
+    async fn insist(
+        &self,
+        topic: &str,
+        ways: &[Via],
+        load: &Load,
+        mut error: Error,
+    ) -> Result<(), Unwritten> {
         let mut retries = self.retries();
         let mut is_in_doubt = error.outcome() != Outcome::NotWritten;
         // The first failure may have come of being ahead of a load that has since been written.
         let mut may_pass = true;
         while may_pass && retries.pause().await {
-            error = match self.send_load(topic, load).await {
+            error = match self.send_load(topic, ways, load).await {
                 Ok(()) => return Ok(()),
                 Err(error) => error,
             };
@@ -212,7 +219,7 @@ impl Client {
         })
     }
 
-    async fn send_load(&self, topic: &str, load: &Load) -> Result<(), Error> {
+    async fn send_load(&self, topic: &str, ways: &[Via], load: &Load) -> Result<(), Error> {
         let runs = load.batches.iter().map(|(partition, batch)| Run {
             partition: *partition,
             bytes: batch.bytes().len(),
@@ -237,7 +244,9 @@ impl Client {
             query: &[],
             body: Bytes::new(),
         };
-        self.ask_in_turn(&request, &attach).await.map(drop)
+        let way = (load.batches.first()).and_then(|(partition, _)| ways.get(partition.0 as usize));
+        let via = way.copied().unwrap_or_default();
+        self.ask_in_turn(&request, via, &attach).await.map(drop)
     }
 }
 
@@ -285,7 +294,10 @@ mod tests {
         }
         drop(sender);
         let client = Client::new(vec![url], Duration::from_secs(60)).unwrap();
-        (client.produce("t", loads).await, server.join().unwrap())
+        (
+            client.produce("t", &[], loads).await,
+            server.join().unwrap(),
+        )
     }
 
     fn written() -> Option<(u16, String)> {

@@ -7,7 +7,7 @@ use reqwest::header::ACCEPT;
 use reqwest::{Method, RequestBuilder};
 
 use super::connection::Request;
-use super::{BUNDLE_TYPE, Bundle, Client, Error, JsonRecord, Run, Start};
+use super::{BUNDLE_TYPE, Bundle, Client, Error, JsonRecord, Run, Start, Via};
 use crate::ids::{PartitionIndex, Timestamp};
 use crate::record::{Batch, Record};
 
@@ -20,11 +20,13 @@ impl Client {
         first: i32,
         last: Option<i32>,
         start: Start,
+        via: Via,
     ) -> Reader<'a> {
         let partitions = last.map_or(format!("{first}-"), |last| format!("{first}-{last}"));
         Reader {
             client: self,
             topic,
+            via,
             position: vec![("partition", partitions), ("from", start.to_string())],
         }
     }
@@ -34,6 +36,7 @@ impl Client {
 pub struct Reader<'a> {
     client: &'a Client,
     topic: &'a str,
+    via: Via,
     position: Vec<(&'static str, String)>,
 }
 
@@ -84,7 +87,7 @@ impl Reader<'_> {
             body: Bytes::new(),
         };
         let accept = |sending: RequestBuilder| sending.header(ACCEPT, BUNDLE_TYPE);
-        let reply = self.client.send_with(&request, &accept).await?;
+        let reply = self.client.send_with(&request, self.via, &accept).await?;
         let mut bundle = Bundle::parse(reply).map_err(Error::garbled)?;
         let cursor = bundle.manifest.cursor.take();
         self.position = vec![(

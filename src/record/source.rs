@@ -164,6 +164,7 @@ impl Kept {
 impl Source for Kept {
     type Field = Bytes;
 
+    #[inline(always)]
     fn byte(&mut self) -> Result<u8, BatchError> {
         match self {
             Self::Plain(source) => source.byte(),

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use super::Printer;
-use crate::client::{Client, Start};
+use crate::client::{Client, Start, Via};
 use crate::ids::Timestamp;
 
 pub async fn print_range(
@@ -16,7 +16,7 @@ pub async fn print_range(
 ) -> anyhow::Result<()> {
     let topic = printer.topic.clone();
     for partition in partitions {
-        let mut reader = client.reader(&topic, partition, Some(partition), from);
+        let mut reader = client.reader(&topic, partition, Some(partition), from, Via::default());
         let mut has_ended = false;
         while !has_ended && printer.left() > 0 {
             let page = reader.next_page(printer.limit(), Duration::ZERO).await?;
