@@ -39,6 +39,7 @@ impl Broker {
         name: &str,
         alteration: Alteration,
     ) -> Result<Arc<Topic>, Error> {
+        Topic::check_name(name)?;
         let id = self.topic(who, TopicRef::Name(name))?.id;
         let is_trial = alteration.validate_only;
         let request = Request::AlterTopic(id, alteration);

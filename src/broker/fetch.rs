@@ -210,7 +210,7 @@ impl Broker {
                 is_empty,
             } = allowance;
             let mut unshared = left_bytes;
-            let (mut wave, mut is_cut) = (Vec::new(), false);
+            let mut wave = Vec::new();
             let size = if is_empty { 1 } else { READS_AT_ONCE };
             for wanted in wanted[results.len()..].iter().take(size) {
                 let most_bytes = wanted.as_ref().map_or(0, |wanted| wanted.max_bytes);
@@ -219,7 +219,6 @@ impl Broker {
                     break;
                 };
                 unshared = rest;
-                is_cut |= max_bytes < most_bytes;
                 let share = wanted.clone().map(|wanted| Wanted {
                     max_bytes,
                     ..wanted
@@ -229,7 +228,8 @@ impl Broker {
             for result in join_all(wave).await {
                 allowance.spend(&result);
                 // The reply is full. Each further partition would be read only to find that out.
-                if let (true, Ok(wanted), Ok(fetched)) = (is_cut, &wanted[results.len()], &result)
+                if let (Ok(wanted), Ok(fetched)) = (&wanted[results.len()], &result)
+                    && left_bytes < wanted.max_bytes
                     && fetched.records.is_empty()
                     && fetched.nearer.is_none()
                     && wanted.offset < fetched.high_watermark

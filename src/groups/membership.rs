@@ -19,9 +19,6 @@ impl Action for Leave {
     type Reply = Vec<Result<(), Denial>>;
 
     fn handle(self, group: &mut Edit<'_>) -> Result<Self::Reply, Denial> {
-        if !group.exists {
-            return Err(Denial::UnknownMember);
-        }
         let members_before = group.members.len();
         let each = self.0.into_iter().map(|mut who| {
             if who.member.is_empty() {

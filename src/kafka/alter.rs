@@ -95,14 +95,14 @@ fn verdict(call: &Call, outcome: Result<(), Error>) -> (i16, Option<StrBytes>) {
     }
 }
 
-fn repeated<K: Hash + Eq>(keys: impl Iterator<Item = K>) -> HashSet<K> {
+pub fn repeated<K: Hash + Eq>(keys: impl Iterator<Item = K>) -> HashSet<K> {
     let mut counts = HashMap::<K, usize>::new();
     keys.for_each(|key| *counts.entry(key).or_default() += 1);
     let repeated = counts.into_iter().filter(|(_, count)| *count > 1);
     repeated.map(|(key, _)| key).collect()
 }
 
-fn named_twice(what: &str) -> Error {
+pub fn named_twice(what: &str) -> Error {
     Error::InvalidRequest(format!("the request names the {what} twice"))
 }
 

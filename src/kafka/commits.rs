@@ -55,7 +55,7 @@ fn next_code(
 impl Answer for OffsetCommitRequest {
     async fn answer(self, call: &Call) -> Result<Reply, Closed> {
         let by_name = call.version < FIRST_WITH_TOPIC_IDS;
-        let (mut marks, mut unknown) = (Vec::new(), Vec::new());
+        let (mut marks, mut known) = (Vec::new(), Vec::new());
         for sent in &self.topics {
             let found = call.topic(by_name.then_some(&sent.name), sent.topic_id);
             if let Ok(topic) = &found {
@@ -72,7 +72,7 @@ impl Answer for OffsetCommitRequest {
                     }
                 }));
             }
-            unknown.push(found.err());
+            known.push(found);
         }
         let commit = Commit {
             who: who(
@@ -88,13 +88,18 @@ impl Answer for OffsetCommitRequest {
             .commit_offsets(&call.who, &self.group_id, commit)
             .await;
         let mut outcomes = outcomes.map(Vec::into_iter);
-        let topics = self.topics.into_iter().zip(unknown).map(|(sent, unknown)| {
+        let topics = self.topics.into_iter().zip(known).map(|(sent, found)| {
             let partitions = sent.partitions.iter().map(|own| {
+                let index = PartitionIndex(own.partition_index);
                 OffsetCommitResponsePartition::default()
-                    .with_partition_index(own.partition_index)
-                    .with_error_code(match &unknown {
-                        Some(error) => call.fail(error),
-                        None => next_code(call, &mut outcomes),
+                    .with_partition_index(index.0)
+                    .with_error_code(match &found {
+                        Err(error) => call.fail(error),
+                        // Kafka says this first, whatever else is wrong with the commit.
+                        Ok(topic) if outcomes.is_err() && topic.partition(index).is_none() => {
+                            call.fail(&Error::UnknownPartition(index))
+                        }
+                        Ok(_) => next_code(call, &mut outcomes),
                     })
             });
             OffsetCommitResponseTopic::default()

@@ -87,7 +87,10 @@ async fn find(call: &Call, key_type: i8, key: &str, deadline: Instant) -> Coordi
 impl Answer for InitProducerIdRequest {
     async fn answer(self, call: &Call) -> Result<Reply, Closed> {
         // As in Kafka, a producer without a transactional id gets a new id, even if it has one.
+        let half_known = (self.producer_id.0 == -1) != (self.producer_epoch == -1);
         let issued = match self.transactional_id {
+            _ if half_known => Err(call.refuse(ResponseError::InvalidRequest)),
+            Some(id) if id.is_empty() => Err(call.refuse(ResponseError::InvalidRequest)),
             Some(_) => Err(call.refuse(NO_TRANSACTIONS)),
             None => {
                 (call.broker().new_producer_id(&call.who).await).map_err(|error| call.fail(&error))

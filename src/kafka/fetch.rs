@@ -19,6 +19,7 @@ use super::{Closed, codes};
 use crate::broker::{Error, FetchPartition, Fetched, Lease, Reach, Watch};
 
 const FIRST_WITH_HINTS: i16 = 16;
+const READ_COMMITTED: i8 = 1;
 /// The epochs of a request that names all its partitions, and does or does not want a session.
 const OPENING: i32 = 0;
 const SESSIONLESS: i32 = -1;
@@ -50,6 +51,7 @@ impl Answer for FetchRequest {
         };
         let (min_bytes, max_bytes) = (size(self.min_bytes), size(self.max_bytes));
         let max_wait = Duration::from_millis(self.max_wait_ms.max(0) as u64).min(LONGEST_POLL);
+        let reads_committed = self.isolation_level == READ_COMMITTED;
         session.update(call, self);
         let max_wait = match session.may_wait() {
             true => max_wait,
@@ -71,7 +73,7 @@ impl Answer for FetchRequest {
         }
         let (results, lease) = read(call, &partitions, lease).await;
         let news = session.settle(keys.into_iter().zip(results));
-        let (mut response, records) = respond(call, &session, news);
+        let (mut response, records) = respond(call, &session, news, reads_committed);
         if wants_session && !session.is_empty() {
             response.session_id = sessions.keep(session, seat);
         }
@@ -120,6 +122,7 @@ fn respond(
     call: &Call,
     session: &Session,
     news: Vec<(Key, Outcome)>,
+    reads_committed: bool,
 ) -> (FetchResponse, Vec<Vec<Bytes>>) {
     let mut response = FetchResponse::default();
     let (mut records, mut hinted) = (Vec::new(), Vec::new());
@@ -135,6 +138,7 @@ fn respond(
                 answer.high_watermark = fetched.high_watermark.0;
                 answer.last_stable_offset = fetched.high_watermark.0;
                 answer.log_start_offset = fetched.start_offset.0;
+                answer.aborted_transactions = reads_committed.then(Vec::new);
                 if let Some(diverged) = fetched.diverged {
                     answer.diverging_epoch.epoch = codes::epoch(diverged.term);
                     answer.diverging_epoch.end_offset = diverged.end_offset.0;

@@ -178,7 +178,7 @@ fn describe_consumer(call: &Call, group: &Group) -> consumer::DescribedGroup {
                     .collect(),
             )
             .with_subscribed_topic_regex(Some(text(own.pattern.as_deref().unwrap_or_default())))
-            .with_assignment(assignment(own.assigned().collect()))
+            .with_assignment(assignment(own.held.keys().copied().collect()))
             .with_target_assignment(assignment(own.target.iter().copied().collect()))
             .with_member_type(CONSUMER_MEMBER);
         Some(described)

@@ -25,6 +25,7 @@ const FIRST_JOIN_WITH_REBALANCE_TIMEOUT: i16 = 1;
 const FIRST_JOIN_WITH_INVITATION: i16 = 4;
 const FIRST_JOIN_WITH_NULL_PROTOCOL: i16 = 7;
 const FIRST_JOIN_WITH_SKIP: i16 = 9;
+const FIRST_SYNC_WITH_PROTOCOL: i16 = 5;
 const FIRST_LEAVE_WITH_MANY: i16 = 3;
 const FIRST_BEAT_WITH_OWN_ID: i16 = 1;
 
@@ -138,6 +139,12 @@ fn joined(admitted: Admitted, mut generation: Generation, version: i16) -> JoinG
 
 impl Answer for SyncGroupRequest {
     async fn answer(self, call: &Call) -> Result<Reply, Closed> {
+        let response = SyncGroupResponse::default();
+        let names_protocol = self.protocol_type.is_some() && self.protocol_name.is_some();
+        if call.version >= FIRST_SYNC_WITH_PROTOCOL && !names_protocol {
+            let code = call.refuse(ResponseError::InconsistentGroupProtocol);
+            return call.reply(&response.with_error_code(code));
+        }
         let given = self.assignments.iter();
         let sync = Sync {
             who: who(&self.member_id, &self.group_instance_id, self.generation_id),
@@ -148,7 +155,6 @@ impl Answer for SyncGroupRequest {
                 .collect(),
         };
         let synced = call.broker().sync_group(&call.who, &self.group_id, sync);
-        let response = SyncGroupResponse::default();
         call.reply(&match unless_hurried(call, synced).await {
             Ok(share) => response
                 .with_protocol_type(Some(share.protocol_type.into()))

@@ -99,7 +99,6 @@ async fn locate(
     topic: &Result<Arc<Topic>, Error>,
     sent: &ListOffsetsPartition,
 ) -> Result<Option<Located>, i16> {
-    let topic = topic.as_ref().map_err(|error| call.fail(error))?;
     let (landmark, tiered) = match (sent.timestamp, call.version) {
         (millis @ 0.., _) => (Landmark::Time(Timestamp(millis)), false),
         (LATEST, _) => (Landmark::End, false),
@@ -109,6 +108,7 @@ async fn locate(
         (LATEST_TIERED, 9..) | (EARLIEST_PENDING_UPLOAD, 11..) => (Landmark::Start, true),
         _ => return Err(call.refuse(ResponseError::UnsupportedVersion)),
     };
+    let topic = topic.as_ref().map_err(|error| call.fail(error))?;
     let partition = PartitionIndex(sent.partition_index);
     let term = codes::term(sent.current_leader_epoch);
     let located = (call.broker()).locate(&call.who, topic, partition, landmark, term, Reach::Here);

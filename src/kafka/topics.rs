@@ -13,6 +13,7 @@ use kafka_protocol::messages::{
 };
 use uuid::Uuid;
 
+use super::alter::{named_twice, repeated};
 use super::api::Answer;
 use super::call::{Call, topic_ref};
 use super::outbox::Reply;
@@ -26,20 +27,13 @@ const UNSET: i32 = -1;
 
 impl Answer for CreateTopicsRequest {
     async fn answer(mut self, call: &Call) -> Result<Reply, Closed> {
-        let (mut seen, mut repeated) = (HashSet::new(), HashSet::new());
-        self.topics.retain(|topic| {
-            let first = seen.insert(topic.name.clone());
-            if !first {
-                repeated.insert(topic.name.clone());
-            }
-            first
-        });
+        let repeated = repeated(self.topics.iter().map(|topic| topic.name.clone()));
+        let mut seen = HashSet::new();
+        self.topics.retain(|topic| seen.insert(topic.name.clone()));
         let results = stream::iter(self.topics).map(|sent| {
             let name = sent.name.clone();
             let topic = match repeated.contains(&name) {
-                true => Err(Error::InvalidRequest(
-                    "the request names the topic twice".into(),
-                )),
+                true => Err(named_twice("topic")),
                 false => translate(sent, self.validate_only),
             };
             create(call, name, topic)
@@ -133,17 +127,28 @@ impl Answer for DeleteTopicsRequest {
             .into_iter()
             .map(|sent| (sent.name, sent.topic_id));
         let mut doomed: Vec<_> = by_name.chain(by_either).collect();
+        let repeated = &repeated(doomed.iter().cloned());
         let mut seen = HashSet::new();
         doomed.retain(|topic| seen.insert(topic.clone()));
 
-        let results = stream::iter(doomed).map(|(name, id)| delete(call, name, id));
+        let results = stream::iter(doomed).map(|topic| {
+            let is_repeated = repeated.contains(&topic);
+            delete(call, topic.0, topic.1, is_repeated)
+        });
         let results = results.buffered(AT_ONCE).collect().await;
         call.reply(&DeleteTopicsResponse::default().with_responses(results))
     }
 }
 
-async fn delete(call: &Call, name: Option<TopicName>, id: Uuid) -> DeletableTopicResult {
-    let deleted = if name.is_some() == id.is_nil() {
+async fn delete(
+    call: &Call,
+    name: Option<TopicName>,
+    id: Uuid,
+    is_repeated: bool,
+) -> DeletableTopicResult {
+    let deleted = if is_repeated {
+        Err(named_twice("topic"))
+    } else if name.is_some() == id.is_nil() {
         let topic = topic_ref(name.as_ref().map(|name| name.as_str()), id);
         call.broker().delete_topic(&call.who, topic).await
     } else {

@@ -77,7 +77,11 @@ impl Batch {
                 limits.batch_bytes
             )));
         }
-        let batch = Self::split_first(&mut bytes)?;
+        let batch = Self::split_first(&mut bytes).map_err(|error| match error {
+            // Clients retry after corruption, and a batch that was sent short would stay so.
+            BatchError::Corrupt(why) if is_cut_short(&bytes) => BatchError::Invalid(why),
+            error => error,
+        })?;
         if checksum(&batch.bytes) != field(&batch.bytes, CRC) {
             return Err(BatchError::Corrupt("the batch fails its checksum".into()));
         }
@@ -373,11 +377,16 @@ impl Batch {
     }
 }
 
-/// `batch` is at least a header long.
+/// `batch` is long enough to have the field.
 fn field<const N: usize>(batch: &[u8], at: usize) -> [u8; N] {
     let mut field = [0; N];
     field.copy_from_slice(&batch[at..at + N]);
     field
+}
+
+fn is_cut_short(batch: &[u8]) -> bool {
+    let body = batch.get(LEADER_EPOCH..);
+    body.is_none_or(|body| i64::from(i32::from_be_bytes(field(batch, LENGTH))) > body.len() as i64)
 }
 
 fn checksum(batch: &[u8]) -> [u8; 4] {

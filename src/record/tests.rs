@@ -145,17 +145,13 @@ fn an_unset_max_timestamp_is_corrected_along_with_the_checksum() {
 }
 
 #[test]
-fn a_flipped_bit_or_a_missing_end_is_corruption() {
+fn a_flipped_bit_is_corruption_and_a_missing_end_is_not_worth_a_retry() {
     let sound = compressed(&three_records(), CODECS[0]);
     let mut flipped = sound.to_vec();
     flipped[70] ^= 1;
-    for bytes in [
-        flipped.into(),
-        sound.slice(..70),
-        sound.slice(..30),
-        Bytes::new(),
-    ] {
-        assert!(matches!(refusal(bytes), BatchError::Corrupt(_)));
+    assert!(matches!(refusal(flipped.into()), BatchError::Corrupt(_)));
+    for bytes in [sound.slice(..70), sound.slice(..30), Bytes::new()] {
+        assert!(matches!(refusal(bytes), BatchError::Invalid(_)));
     }
 }
 

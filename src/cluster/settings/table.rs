@@ -59,6 +59,14 @@ pub const SETTINGS: &[Setting] = &[
         help: "How long a tombstone stays after compaction has first passed it.",
     },
     Setting {
+        name: "errors.deadletterqueue.group.enable",
+        cluster_name: None,
+        kind: Kind::Boolean,
+        default: "false",
+        support: Support::OnlyDefault("Plait has no share groups"),
+        help: "No share group writes its undeliverable records here.",
+    },
+    Setting {
         name: "file.delete.delay.ms",
         cluster_name: Some("log.segment.delete.delay.ms"),
         kind: Kind::Long(0),
@@ -131,6 +139,14 @@ pub const SETTINGS: &[Setting] = &[
         help: "Compaction starts once a record has waited this long, however little is new.",
     },
     Setting {
+        name: "max.decompressed.message.bytes",
+        cluster_name: None,
+        kind: Kind::Int(1, 2_147_483_639),
+        default: "2147483639",
+        support: Support::OnlyDefault("set max_decompressed_bytes on the nodes"),
+        help: "Each node's max_decompressed_bytes applies instead.",
+    },
+    Setting {
         name: "max.message.bytes",
         cluster_name: Some("message.max.bytes"),
         kind: Kind::Int(1, MOST_INT),
@@ -193,6 +209,22 @@ pub const SETTINGS: &[Setting] = &[
         default: "false",
         support: Support::Satisfied,
         help: "A partition has no files of its own. The shared journal is preallocated.",
+    },
+    Setting {
+        name: "remote.copy.lag.bytes",
+        cluster_name: Some("log.remote.copy.lag.bytes"),
+        kind: Kind::Long(-1),
+        default: "-1",
+        support: Support::Satisfied,
+        help: "Nothing is copied to remote storage.",
+    },
+    Setting {
+        name: "remote.copy.lag.ms",
+        cluster_name: Some("log.remote.copy.lag.ms"),
+        kind: Kind::Long(-1),
+        default: "0",
+        support: Support::Satisfied,
+        help: "Nothing is copied to remote storage.",
     },
     Setting {
         name: "remote.log.copy.disable",

@@ -102,8 +102,8 @@ fn a_batch_that_is_damaged_or_lies_gets_an_error_that_says_why() {
     };
     let cases = [
         (flipped.into(), CorruptMessage, "checksum"),
-        (sound.slice(..sound.len() - 1), CorruptMessage, "claims"),
-        (Bytes::new(), CorruptMessage, "too few"),
+        (sound.slice(..sound.len() - 1), InvalidRecord, "claims"),
+        (Bytes::new(), InvalidRecord, "too few"),
         (counting(2), InvalidRecord, "holds 1"),
         (counting(i32::MAX), InvalidRecord, "holds 1"),
         (counting(0), InvalidRecord, "at least one"),

@@ -6,6 +6,7 @@ mod clients;
 mod failover;
 mod groups;
 mod overload;
+mod parity;
 mod requests;
 pub mod stock;
 pub mod wire;
