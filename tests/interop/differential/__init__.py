@@ -1,0 +1,1 @@
+"""Sends the same requests to one Kafka node and one Plait node, and compares the replies."""

@@ -1,0 +1,117 @@
+"""Each system picks its own ids and words. This puts both in the same terms, which are Kafka's."""
+
+from uuid import UUID
+
+from differential.comparison import by_identity
+from harness.topics import batches
+
+CLOSED = "the connection was closed"
+# Each system counts these from a number of its own.
+LEADER_EPOCHS = {"LeaderEpoch", "CurrentLeaderEpoch", "LastFetchedEpoch", "Epoch"}
+MEMBER_EPOCHS = {"MemberEpoch", "GroupEpoch", "AssignmentEpoch", "GenerationIdOrMemberEpoch"}
+PROSE = {"ErrorMessage", "BatchIndexErrorMessage", "Documentation"}
+# Of these, only whether there is one is compared.
+OWN_TEXTS = {"ClusterId", "LogDir"}
+OWN_NUMBERS = {"ProducerId", "TotalBytes", "UsableBytes", "PartitionSize"}
+
+
+def rewrite(value, change, field=None):
+    """A copy in which `change(field, leaf)` stands for each leaf."""
+    if isinstance(value, dict):
+        return {name: rewrite(each, change, name) for name, each in value.items()}
+    if isinstance(value, list):
+        return [rewrite(each, change, field) for each in value]
+    return change(field, value)
+
+
+def plain(api, reply, port, first_epoch):
+    """A reply without what is peculiar to its node."""
+    if reply == CLOSED:
+        return reply
+
+    def change(field, value):
+        if field in PROSE:
+            return None
+        if field in OWN_TEXTS:
+            return value and "some"
+        if field in OWN_NUMBERS and value >= 0:
+            return "some"
+        if field == "Port" and value == port:
+            return "its own"
+        if field in LEADER_EPOCHS and value >= 0:
+            return value - first_epoch
+        if field == "Records" and value is not None:
+            # The checksum covers all of a batch but these two numbers.
+            return [
+                (
+                    batch.base_offset,
+                    batch.leader_epoch - first_epoch,
+                    batch.crc,
+                    batch.validate_crc(),
+                )
+                for batch in batches(value)
+            ]
+        return value
+
+    return in_order(api, rewrite(reply, change))
+
+
+def in_order(api, reply):
+    if api == "Fetch":
+        # It may name a topic afresh for each run of its partitions.
+        topics = {}
+        for run in reply["Responses"]:
+            topic = topics.setdefault(run.get("Topic") or run["TopicId"], run | {"Partitions": []})
+            topic["Partitions"] += run["Partitions"]
+        reply["Responses"] = list(topics.values())
+    if api == "ConsumerGroupDescribe":
+        for member in (member for group in reply["Groups"] for member in group["Members"]):
+            member["SubscribedTopicNames"].sort()
+    return reply
+
+
+class Ids:
+    """Pairs the ids of topics, members and fetch sessions as they are handed out."""
+
+    def __init__(self, first_leader_epoch):
+        """Plait's. Kafka's is 0."""
+        self.first_leader_epoch = first_leader_epoch
+        # How far Kafka's are ahead.
+        self.member_epoch_lead = 0
+        self.of_plait, self.of_kafka = {}, {}
+
+    def learn(self, api, kafka, plait):
+        if api == "CreateTopics":
+            created = by_identity(plait["Topics"])
+            for name, topic in by_identity(kafka["Topics"]).items():
+                self.pair(topic.get("TopicId"), created.get(name, {}).get("TopicId"))
+        for field in ("MemberId", "SessionId"):
+            self.pair(kafka.get(field), plait.get(field))
+
+    def pair(self, kafka, plait):
+        unset = (None, "", 0, UUID(int=0))
+        if kafka not in (*unset, *self.of_plait) and plait not in (*unset, *self.of_kafka):
+            self.of_plait[kafka], self.of_kafka[plait] = plait, kafka
+
+    def for_plait(self, request):
+        def change(field, value):
+            if field in LEADER_EPOCHS and value >= 0:
+                return value + self.first_leader_epoch
+            if field in MEMBER_EPOCHS and value > self.member_epoch_lead:
+                return value - self.member_epoch_lead
+            return self._swap(self.of_plait, field, value)
+
+        return rewrite(request, change)
+
+    def from_plait(self, reply):
+        def change(field, value):
+            if field in MEMBER_EPOCHS and value > 0:
+                return value + self.member_epoch_lead
+            return self._swap(self.of_kafka, field, value)
+
+        return rewrite(reply, change)
+
+    @staticmethod
+    def _swap(pairs, field, value):
+        is_id = field in ("TopicId", "MemberId", "Leader", "SessionId")
+        return pairs.get(value, value) if is_id else value
