@@ -29,17 +29,20 @@ const resource = name => ({ type: ConfigResourceTypes.TOPIC, name })
 
 const commands = {
   async produce(topic, codec, first, count) {
-    const keys = Array.from({ length: Number(count) }, (_, index) => `${Number(first) + index}`)
-    const batches = await producer.send({
-      topic,
-      compression: { none: CompressionTypes.None, gzip: CompressionTypes.GZIP }[codec],
-      messages: keys.map(key => ({ key, value: key.repeat(40), headers: { topic } })),
-    })
-    const next = new Map(batches.map(batch => [batch.partition, Number(batch.baseOffset)]))
-    for (const key of keys) {
-      const partition = partitionOf.get(key)
-      say('acked', key, partition, next.get(partition))
-      next.set(partition, next.get(partition) + 1)
+    let keys = Array.from({ length: Number(count) }, (_, index) => `${Number(first) + index}`)
+    // If a partition moves to a node that has answered its own part of a send, KafkaJS drops that
+    // partition's records and resolves without it. So what has no result is sent again.
+    while (keys.length > 0) {
+      const batches = await producer.send({
+        topic,
+        compression: { none: CompressionTypes.None, gzip: CompressionTypes.GZIP }[codec],
+        messages: keys.map(key => ({ key, value: key.repeat(40), headers: { topic } })),
+      })
+      for (const { partition, baseOffset } of batches) {
+        const own = keys.filter(key => partitionOf.get(key) === partition)
+        own.forEach((key, index) => say('acked', key, partition, Number(baseOffset) + index))
+        keys = keys.filter(key => !own.includes(key))
+      }
     }
   },
 
