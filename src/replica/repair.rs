@@ -118,6 +118,13 @@ impl<M: Machine, T> Core<M, T> {
                 self.repairs.wanted.remove(&index);
             }
             self.write(vec![Change::Repair(entry)], None);
+        } else if !M::HOLDS_RECORDS {
+            // Perhaps nobody has it any more, and a checkpoint does as well.
+            let through = log.floor.max(index);
+            self.log_mut().floor = through;
+            let mut changes = vec![Change::Trim { through }];
+            self.checkpoint(&mut changes);
+            self.write(changes, None);
         }
     }
 }

@@ -2,4 +2,5 @@
 
 mod classics;
 mod incidents;
+mod repair;
 mod stage;

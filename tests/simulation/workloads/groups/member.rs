@@ -10,7 +10,7 @@ use plait::groups::membership::Leave;
 use plait::groups::offsets::{Commit, Mark};
 use plait::groups::{Action, Client, Coordinator, Denial, Group, Slot, Strategy, Who};
 use plait::ids::{Offset, PartitionIndex};
-use plait::replica::Ask;
+use plait::replica::{Ask, Refusal};
 use rand::Rng;
 use rand::seq::IteratorRandom;
 
@@ -50,6 +50,8 @@ pub struct Member {
     step: Step,
     /// While a request is out, the commits that had been acknowledged before it.
     asked_after: Option<BTreeMap<Slot, Offset>>,
+    /// Replies that it has missed since it last learned its epoch.
+    missed: u32,
 }
 
 fn slot(partition: u8) -> Slot {
@@ -78,6 +80,7 @@ impl Member {
             node: 0,
             step: Step::Away,
             asked_after: None,
+            missed: 0,
         }
     }
 
@@ -207,13 +210,13 @@ impl Member {
             let position = |slot| (slot, self.owned.get(&slot).copied().flatten());
             self.owned = slots.into_iter().map(position).collect();
         }
-        (self.who.epoch, self.step) = (pulse.epoch, Step::Idle);
+        (self.who.epoch, self.step, self.missed) = (pulse.epoch, Step::Idle, 0);
     }
 
     pub fn answered(&mut self, cluster: &mut Cluster, ledger: &mut Ledger, outcome: Outcome) {
         let acknowledged = self.asked_after.take().expect("it had asked");
         let followed = match outcome {
-            Err(_) => return,
+            Err(refusal) => return self.missed += u32::from(refusal == Refusal::Unknown),
             Ok(None) => match group_at(cluster, self.node) {
                 Some(group) => self.read(cluster, ledger, &group, acknowledged),
                 None => return,
@@ -225,6 +228,12 @@ impl Member {
             Err(Denial::Rebalancing | Denial::WrongGeneration) => {
                 self.owned.clear();
                 self.step = Step::Join;
+            }
+            // The protocol forgives one missed epoch, and has a member that missed two join again.
+            Err(Denial::FencedEpoch) if self.missed >= 2 => {
+                ledger.settled_in = None;
+                self.owned.clear();
+                (self.who.epoch, self.step) = (0, Step::Beat);
             }
             Err(denial) => panic!(
                 "group stability: {:?} at {:?} was told {denial:?}",
