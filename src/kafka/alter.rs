@@ -21,7 +21,7 @@ use super::topics::AT_ONCE;
 use super::{Closed, codes};
 use crate::broker::Error;
 use crate::cluster::Growth;
-use crate::cluster::settings::{Alteration, Edit};
+use crate::cluster::settings::{Alteration, Edit, Setting};
 use crate::ids::NodeId;
 
 const SET: i8 = 0;
@@ -129,6 +129,8 @@ async fn alter(call: &Call, resource: &Resource, mut alteration: Alteration) -> 
     for (name, operation, value) in &resource.edits {
         let invalid = |why| Err(Error::InvalidRequest(format!("setting {name:?} has {why}")));
         let edit = match (*operation, value.as_ref().map(StrBytes::to_string)) {
+            // As in Kafka: a setting that does not exist is unset already.
+            (DELETE, _) if resource.kind == TOPIC && Setting::named(name).is_none() => continue,
             (DELETE, _) => Edit::Unset,
             (_, None) => return invalid("no value"),
             (SET, Some(value)) => Edit::Set(value),

@@ -110,6 +110,22 @@ fn a_request_that_could_never_be_served_is_refused_as_such() {
 }
 
 #[test]
+fn unsetting_a_setting_that_does_not_exist_succeeds() {
+    use incremental_alter_configs_request::{AlterConfigsResource, AlterableConfig};
+
+    let (_cluster, mut wire) = node_with_a_topic();
+    let unset = AlterableConfig::default()
+        .with_name("no.such".into())
+        .with_config_operation(1);
+    let resource = AlterConfigsResource::default()
+        .with_resource_type(2)
+        .with_resource_name(TOPIC.into())
+        .with_configs(vec![unset]);
+    let request = IncrementalAlterConfigsRequest::default().with_resources(vec![resource]);
+    assert_eq!(error(wire.call(1, &request).responses[0].error_code), None);
+}
+
+#[test]
 fn a_stranger_to_a_group_is_answered_item_by_item() {
     let (_cluster, mut wire) = node_with_a_topic();
     let stranger = MemberIdentity::default().with_member_id("stranger".into());
