@@ -62,6 +62,8 @@ fn a_classic_member_joins_is_described_and_leaves_in_every_version() {
             .with_group_id(group())
             .with_generation_id(1)
             .with_member_id(id.clone())
+            .with_protocol_type((version >= 5).then(|| "connect".into()))
+            .with_protocol_name((version >= 5).then(|| "p".into()))
             .with_assignments(vec![share.with_assignment("gets".into())]);
         assert_eq!(wire.call(version.min(5), &sync).assignment, "gets");
         for (generation, expected) in [(1, None), (2, Some(IllegalGeneration))] {
