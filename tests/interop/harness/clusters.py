@@ -70,12 +70,16 @@ class Cluster:
 
 
 class Plait(Cluster):
+    def __init__(self, name, size):
+        super().__init__(name, size)
+        self.http = {node: f"{HOST}:{free_port()}" for node in self.nodes}
+
     def launch(self, node):
         settings = {
             "node-id": node,
             "data-dir": self.folder / str(node),
             "kafka-listen": f"{HOST}:{self.ports[node]}",
-            "http-listen": f"{HOST}:{free_port()}",
+            "http-listen": self.http[node],
             "peer-listen": self.peers[node],
             "seeds": ",".join(self.peers.values()),
             # The tests write little, and should pass on a disk that is nearly full.
