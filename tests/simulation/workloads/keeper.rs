@@ -252,8 +252,11 @@ impl Workload for Keeper {
         }
         if !winding_down && cluster.rng.random_ratio(1, 4) {
             write(cluster, me, group);
-            // Other faults are mostly over before a tombstone could be.
-            if cluster.rng.random_ratio(1, 40) {
+            // Other faults are mostly over before a tombstone could be. A cluster that is still
+            // forming is expected to get on with it, so it is spared.
+            let has_formed = cluster.state.topics().next().is_some()
+                && cluster.nodes.iter().all(|node| node.process.is_some());
+            if cluster.rng.random_ratio(1, 40) && has_formed {
                 let node = cluster.any_node();
                 faults::cut_off(cluster, &[node], 3 * SECOND);
             }
