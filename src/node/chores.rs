@@ -13,7 +13,8 @@ use super::identity::{Contact, DataDir};
 use super::reconcile::{Order, Reconciler};
 use crate::broker::Broker;
 use crate::cluster::{ClusterState, Request};
-use crate::ids::GroupId;
+use crate::ids::{GroupId, Moment};
+use crate::replica::Input;
 use crate::storage::{Store, TailCache};
 use crate::with_machine;
 
@@ -61,13 +62,19 @@ fn carry_out(broker: &Broker, orders: Vec<Order>, state: &ClusterState, cache: &
     let hosted = broker.hosted();
     let store = &hosted.site.store;
     let mut destroyed = false;
-    for order in orders {
+    let mut orders = orders.into_iter().peekable();
+    while let Some(order) = orders.next() {
         match order {
             Order::Create(write) => with_machine!(write.group, M => {
-                match create::<M>(write, store, cache) {
-                    Ok(core) => hosted.start(core),
-                    Err(error) => halt(&error.to_string()),
+                let core = create::<M>(write, store, cache);
+                let mut core = core.unwrap_or_else(|error| halt(&error.to_string()));
+                // It takes its turn in the first election by this, so it must know from the start.
+                let own = core.group();
+                let steers_it = |next: &Order| matches!(next, Order::Steer(group, _) if *group == own);
+                if let Some(Order::Steer(_, desired)) = orders.next_if(steers_it) {
+                    core.step(Input::Desired(desired), Moment::now());
                 }
+                hosted.start(core);
             }),
             Order::Steer(group, desired) => hosted.steer(group, desired),
             Order::Destroy(group) => {
