@@ -16,6 +16,8 @@ pub struct Failure {
     pub problem: Box<Problem>,
 }
 
+const UNAVAILABLE: &str = "unavailable";
+
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         const RETRY: &str = "Try again. If it lasts, `plait cluster health` says what is down.";
@@ -60,7 +62,7 @@ impl From<Error> for Failure {
             Error::NotLeader(_) | Error::FencedTerm(_) | Error::UnknownTerm => {
                 (503, "leader_changed", RETRY)
             }
-            Error::Unavailable(_) => (503, "unavailable", RETRY),
+            Error::Unavailable(_) => (503, UNAVAILABLE, RETRY),
             Error::OutcomeUnknown => (
                 503,
                 "outcome_unknown",
@@ -189,9 +191,14 @@ impl Failure {
         self
     }
 
-    /// A failed write was not written, unless it says otherwise.
-    pub fn of_write(mut self) -> Self {
-        self.problem.outcome.get_or_insert(Outcome::NotWritten);
+    /// A failed write was not written, unless it says otherwise. But the broker repeats any change
+    /// other than an append while it is in doubt, so one that ran out of time may yet stand.
+    pub fn of_write(mut self, is_append: bool) -> Self {
+        let outcome = match is_append || self.problem.code != UNAVAILABLE {
+            true => Outcome::NotWritten,
+            false => Outcome::Unknown,
+        };
+        self.problem.outcome.get_or_insert(outcome);
         self
     }
 }

@@ -57,7 +57,8 @@ impl Door {
         data.insert(TurnedAway);
         if let Some(socket) = socket.downcast_ref::<TcpStream>() {
             // Waiting for its request would hold the descriptor that the limit is there to save.
-            let body = serde_json::json!(too_many_connections().of_write().problem).to_string();
+            let body =
+                serde_json::json!(too_many_connections().of_write(false).problem).to_string();
             let reply = format!(
                 "HTTP/1.1 503 Service Unavailable\r\nconnection: close\r\n\
                  content-type: application/json\r\ncontent-length: {}\r\n\r\n{body}",
@@ -158,7 +159,11 @@ pub async fn check(
         .error()
         .and_then(|error| error.as_error::<Failure>());
     if let Some(failure) = failure.filter(|_| is_write).cloned() {
-        response = response.into_response(failure.of_write().error_response());
+        let request = response.request();
+        let route = request.match_pattern().unwrap_or_default();
+        let is_append = request.method() == actix_web::http::Method::POST
+            && (route.ends_with("/records") || route.ends_with("/records/batch"));
+        response = response.into_response(failure.of_write(is_append).error_response());
     }
     for (name, value) in [
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),

@@ -130,7 +130,7 @@ fn at(path: &'static str) -> Resource {
         let methods = openapi::methods(path);
         let mut failure = Failure::wrong_method(&methods);
         if !request.method().is_safe() {
-            failure = failure.of_write();
+            failure = failure.of_write(false);
         }
         let mut reply = HttpResponse::MethodNotAllowed();
         reply.insert_header((ALLOW, methods)).json(failure.problem)

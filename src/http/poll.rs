@@ -170,8 +170,15 @@ impl Polling {
     /// Commits `start` where the group has no offset, so that it stays put between polls.
     async fn look(&self, caller: &Caller, start: Start) -> Result<Vec<Standing>, Failure> {
         let Caller { broker, who } = caller;
-        let look =
-            || broker.look_in_group(who, &self.group, self.topic.id, &self.poller, self.stays);
+        let look = || async {
+            let id = self.topic.id;
+            let seen = broker.look_in_group(who, &self.group, id, &self.poller, self.stays);
+            // Partitions that were added while this poll waited are left to the next.
+            seen.await.map(|mut standings| {
+                standings.truncate(self.topic.partitions.len());
+                standings
+            })
+        };
         let standings = look().await?;
         let unread = standings.iter().filter(|own| own.committed.is_none());
         let unread = Vec::from_iter(unread.map(|own| own.slot.partition));

@@ -43,7 +43,7 @@ enum Form {
         ("expected_offset" = Option<u64>, Query,
             description = "Writes only at this offset, or else gives 412"),
         ("Idempotency-Key" = Option<String>, Header, nullable = false, min_length = 1, max_length = 255,
-            description = "Makes a retry safe for ten minutes. With another request, 422"),
+            description = "Makes a retry safe for ten minutes, or until the partition has taken 100,000 newer keys. With another request, 422"),
     ),
     request_body(content = Binary, content_type = "application/octet-stream"),
     responses((status = 200, body = Written)),
@@ -74,7 +74,7 @@ pub async fn one(caller: Caller, request: HttpRequest, name: Path<String>, body:
         ("expected_offset" = Option<u64>, Query,
             description = "Writes only at this offset, or else gives 412"),
         ("Idempotency-Key" = Option<String>, Header, nullable = false, min_length = 1, max_length = 255,
-            description = "Makes a retry safe for ten minutes. With another request, 422"),
+            description = "Makes a retry safe for ten minutes, or until the partition has taken 100,000 newer keys. With another request, 422"),
     ),
     request_body(content(
         (Binary = "application/x-ndjson", example = "{\"value\": \"hello\"}"),
@@ -130,6 +130,10 @@ async fn write(
     let mut layout = broker.layout(&topic);
     let (record_key, named) = (query.bytes("key"), query.parsed::<i32>("partition")?);
     let expected_offset = query.parsed::<u64>("expected_offset")?;
+    if expected_offset.is_none() && query.bytes("expected_offset").is_some() {
+        // An unset variable in a script must not turn a conditional write into a plain one.
+        return Err(Failure::invalid("expected_offset is empty"));
+    }
     let expected_offset = expected_offset.map(|it| Offset(it.try_into().unwrap_or(i64::MAX)));
     let key = key_header(request)?;
     let is_placed = named.is_some() || record_key.is_some() || layout.partitions == 1;

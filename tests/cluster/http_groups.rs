@@ -103,6 +103,45 @@ fn a_lease_and_its_offsets_outlive_their_coordinator() {
 }
 
 #[test]
+fn a_group_skips_nothing_while_each_node_is_killed_in_turn() {
+    let cluster = filled(3, 3, 9);
+    let mut read = Vec::new();
+    let mut read_a_page = |node: &Node| {
+        let page = poll(node, json!({"limit": 4, "lease_ms": 3_600_000}));
+        if !page["lease"].is_null() {
+            commit(node, &page).expect(200);
+        }
+        read.extend(values(&page));
+        read.len()
+    };
+    for id in 1..=3 {
+        cluster.node(id).kill();
+        read_a_page(cluster.other_than(id));
+        cluster.node(id).start();
+        cluster.wait_until_healthy();
+    }
+    wait_until("the rest is read", || read_a_page(cluster.node(1)) >= 27);
+
+    // A stable sort, so each partition's records stay in the order that they were read.
+    read.sort_by_key(|value| value.as_bytes()[0]);
+    let written = (0..3).flat_map(|partition| (0..9).map(move |n| format!("{partition}{n}")));
+    assert_eq!(read, Vec::from_iter(written));
+}
+
+#[test]
+fn a_change_that_times_out_is_in_doubt_and_an_empty_condition_is_refused() {
+    let cluster = filled(3, 1, 1);
+    let node = cluster.node(1);
+    let refusal = node.post("/v1/topics/t/records?expected_offset=", "x");
+    assert_eq!(refusal.expect(400).json()["outcome"], "not_written");
+
+    cluster.node(2).kill();
+    cluster.node(3).kill();
+    let doubt = node.post("/v1/topics", json!({"name": "u"}).to_string());
+    assert_eq!(doubt.expect(503).json()["outcome"], "unknown");
+}
+
+#[test]
 fn kafka_members_take_over_from_http_ones_and_keep_them_out() {
     let cluster = filled(1, 1, 4);
     let node = cluster.node(1);
