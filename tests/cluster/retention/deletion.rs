@@ -68,6 +68,33 @@ fn a_follower_that_was_away_comes_back_with_exactly_the_retained_records() {
 }
 
 #[test]
+fn a_leader_that_may_have_missed_a_change_of_retention_drops_nothing_until_it_has_caught_up() {
+    let cluster = Cluster::start(3);
+    let topic = json!({"name": "lone", "replicas": 1, "config": {"retention.ms": 1}});
+    cluster
+        .node(1)
+        .post("/v1/topics", topic.to_string())
+        .expect(201);
+    let leader = cluster.leader("lone", 0);
+    let others = cluster.nodes.iter().filter(|node| node.id != leader.id);
+    others.for_each(Node::kill);
+    wait_until("it to lose the controller", || {
+        leader.get("/health/ready").status == 503
+    });
+    // Each sweep publishes the size, so this waits for four of them.
+    for count in 1..=4 {
+        write_large(leader, "lone").expect(200);
+        wait_for_metric(leader, "plait_retained_bytes", |bytes| {
+            bytes as u64 / MIB == count
+        });
+    }
+    assert_eq!(bounds(leader, "lone"), (0, 4));
+
+    cluster.start_all();
+    wait_until("retention to go on", || bounds(leader, "lone") == (4, 4));
+}
+
+#[test]
 fn deleted_records_are_gone_from_every_kind_of_lookup() {
     let cluster = Cluster::start(1);
     create(&cluster, TOPIC, json!({}));
