@@ -2,6 +2,8 @@
 
 import json
 import re
+import shlex
+from pathlib import Path
 
 import pytest
 
@@ -49,6 +51,18 @@ def test_kafka_configs(tool, topic):
     assert "cleanup.policy=compact,delete sensitive=false" in described
     assert "retention.ms" not in described
     assert "log.retention.bytes=-1" in tool("configs --describe --all --broker 1")
+
+
+def test_the_examples_in_the_docs(cluster, tool):
+    pages = sorted((Path(__file__).parents[2] / "docs").glob("*.md"))
+    text = "".join(page.read_text() for page in pages).replace("\\\n", " ")
+    for block in re.findall(r"^```sh interop\n(.*?)^```", text, re.MULTILINE | re.DOTALL):
+        for line in block.replace("127.0.0.1:9092", cluster.bootstrap).splitlines():
+            script, *arguments = shlex.split(line)
+            run(kafka_program(TOOLS[script.removeprefix("kafka-").removesuffix(".sh")], *arguments))
+    defaults = "configs --entity-type brokers --entity-default"
+    assert "log.retention.ms=604800000" in tool(f"{defaults} --describe")
+    tool(f"{defaults} --alter --delete-config log.retention.ms")
 
 
 def test_the_console_tools_and_kafka_consumer_groups(tool, topic):

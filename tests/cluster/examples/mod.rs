@@ -67,6 +67,10 @@ fn a_wrong_or_unmarked_example_is_noticed() {
             "2: error: unexpected",
         ),
         ("```sh\nplait dev\n```", "2: this would use ports"),
+        (
+            "```sh serve\nplait serve --seeds nowhere\n```",
+            "2: this failed",
+        ),
         ("```sh\nfalse | cat\ntrue\n```", "2: this failed"),
         (
             "```console\n$ echo a\na\n$ echo b\nc\n```",

@@ -9,6 +9,8 @@ pub struct Step {
     pub script: String,
     /// What it is shown to print, in a `console` block.
     pub shown: Option<String>,
+    /// It is one `plait serve`, which is stopped once it is ready.
+    pub serves: bool,
 }
 
 #[derive(Default)]
@@ -46,10 +48,12 @@ impl Page {
             line,
             script,
             shown: None,
+            serves: false,
         };
         match Vec::from_iter(marks.split_whitespace())[..] {
             ["sh"] => self.steps.push(whole(text)),
-            ["sh", "not-run"] => self.not_run.push(whole(text)),
+            ["sh", "serve"] => self.steps.extend(commands(&text, line)),
+            ["sh", "not-run" | "interop"] => self.not_run.push(whole(text)),
             ["console"] => self.steps.extend(transcript(&text, line)?),
             ["console", "not-run"] => self.not_run.extend(transcript(&text, line)?),
             ["toml"] => drop(toml::from_str::<toml::Table>(&text).map_err(named("TOML"))?),
@@ -75,6 +79,24 @@ fn has_command(text: &str) -> bool {
     command.is_match(text)
 }
 
+/// Each command as a step of its own.
+fn commands(text: &str, first_line: usize) -> Vec<Step> {
+    let mut steps: Vec<Step> = Vec::new();
+    for (line, text) in (first_line..).zip(text.split_inclusive('\n')) {
+        match steps.last_mut() {
+            Some(step) if step.script.ends_with("\\\n") => step.script += text,
+            _ if text.trim().is_empty() || text.starts_with('#') => {}
+            _ => steps.push(Step {
+                line,
+                script: text.into(),
+                shown: None,
+                serves: text.contains("plait serve"),
+            }),
+        }
+    }
+    steps
+}
+
 /// A command begins with `$ `, and goes on after a line that ends in `\` or `|`.
 fn transcript(text: &str, first_line: usize) -> Result<Vec<Step>, String> {
     let mut steps: Vec<Step> = Vec::new();
@@ -84,6 +106,7 @@ fn transcript(text: &str, first_line: usize) -> Result<Vec<Step>, String> {
                 line,
                 script: script.into(),
                 shown: Some(String::new()),
+                serves: false,
             });
             continue;
         }

@@ -38,7 +38,10 @@ pub fn run(steps: &[Step]) -> Result<(), String> {
         return Ok(());
     }
     let listens = Regex::new(r"plait (dev|serve)\b").unwrap();
-    if let Some(step) = steps.iter().find(|step| listens.is_match(&step.script)) {
+    if let Some(step) = steps
+        .iter()
+        .find(|step| !step.serves && listens.is_match(&step.script))
+    {
         let line = step.line;
         return Err(format!(
             "{line}: this would use ports that are not the test's"
@@ -67,11 +70,31 @@ fn readdress(text: &str, first: SocketAddr) -> String {
     usual.replace_all(text, own).into()
 }
 
+/// Runs a `plait serve` on addresses of its own, until it is ready. It never listens beyond loopback.
+fn serve_briefly(command: &str, first: SocketAddr) -> String {
+    let command = readdress(&command.replace("0.0.0.0:", "127.0.0.1:"), first);
+    format!(
+        "(export PLAIT_KAFKA_LISTEN={} PLAIT_HTTP_LISTEN={http} PLAIT_PEER_LISTEN={}
+         exec env {command}) &
+         until curl -f http://{http}/health/ready; do kill -0 $!; sleep 0.05; done
+         kill $!
+         wait $!\n",
+        readdress("127.0.0.1:9092", first),
+        readdress("127.0.0.1:7070", first),
+        http = readdress("127.0.0.1:8080", first),
+    )
+}
+
 /// Leaves what each step printed in `LINE.out`, and a file `LINE.ok` if it ended as it should.
 fn run_shell(steps: &[Step], folder: &Path, first: SocketAddr) {
     let mut script = String::from("set -e -o pipefail\n");
+    let spare = reserve_addresses(9);
     for step in steps {
-        let (line, commands) = (step.line, readdress(&step.script, first));
+        let (line, commands) = (step.line, step.script.replace("/var/lib/", "var/lib/"));
+        let commands = match step.serves {
+            true => serve_briefly(&commands, spare),
+            false => readdress(&commands, first),
+        };
         let run = format!("{{\n{commands}}} >\"$RESULTS/{line}.out\" 2>&1");
         let is_error = |shown: &String| shown.lines().any(|line| line.starts_with("error:"));
         script += &match step.shown.as_ref().is_some_and(is_error) {
