@@ -14,7 +14,7 @@ use futures_util::stream::FuturesUnordered;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, MissedTickBehavior, interval, sleep};
 
 use super::courier::{Outcome, Parcel};
 use super::{Broker, Error, Lease};
@@ -97,6 +97,11 @@ impl Waiting {
     fn has_time(&self, now: Instant) -> bool {
         now + LEAST_TIME_LEFT < self.deadline
     }
+
+    fn give_up(self) {
+        let why = "the writes before this one took all of its time";
+        let _ = self.reply.send(Err(Error::Unavailable(why.into())));
+    }
 }
 
 #[derive(Default)]
@@ -118,6 +123,17 @@ impl Queue {
         }
     }
 
+    /// A write may have less time than the load that it waits behind.
+    fn drop_overdue(&mut self) {
+        let now = Instant::now();
+        for write in std::mem::take(self).waiting {
+            match write.has_time(now) {
+                true => self.push(write),
+                false => write.give_up(),
+            }
+        }
+    }
+
     fn take_load(&mut self) -> Vec<Waiting> {
         let (mut load, mut load_bytes, now) = (Vec::new(), 0, Instant::now());
         while let Some(write) = self.waiting.pop_front_if(|next| {
@@ -129,8 +145,7 @@ impl Queue {
                 load_bytes += write.weight_bytes();
                 load.push(write);
             } else {
-                let why = "the writes before this one took all of its time";
-                let _ = write.reply.send(Err(Error::Unavailable(why.into())));
+                write.give_up();
             }
         }
         load
@@ -179,6 +194,8 @@ impl Broker {
         let mut idle = Vec::from_iter((0..LOADS_AT_ONCE).map(|slot| self.lanes.begin(slot)));
         let mut queue = Queue::default();
         let mut flights = FuturesUnordered::new();
+        let mut rounds = interval(LEAST_TIME_LEFT);
+        rounds.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             while queue.waiting.len() < MOST_WAITING
                 && let Ok(write) = inbox.try_recv()
@@ -198,6 +215,7 @@ impl Broker {
                     idle.push(writer);
                     queue.put_back(unsent);
                 }
+                _ = rounds.tick(), if !queue.waiting.is_empty() => queue.drop_overdue(),
                 Some(write) = inbox.recv(), if queue.waiting.len() < MOST_WAITING => {
                     queue.push(write);
                 }

@@ -49,7 +49,7 @@ pub(super) enum Call {
     /// To a shard, about a group. The answer follows the reply.
     #[n(30)]
     Group(#[n(0)] GroupId, #[n(1)] String, #[n(2)] GroupCall),
-    /// The high watermarks of those of these partitions that the node leads.
+    /// The starts and high watermarks of those of these partitions that the node leads.
     #[n(31)]
     Ends(#[n(0)] Vec<GroupId>),
     #[n(5)]

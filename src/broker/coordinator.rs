@@ -120,9 +120,18 @@ impl Broker {
 
     /// Has this node's replica decide an action. It needs no room on disk beyond the reserve.
     pub(super) async fn act<A: Action>(&self, group: &str, action: A) -> Result<A::Reply, Error> {
+        self.act_with(group, action, Arc::new(self.catalog())).await
+    }
+
+    pub(super) async fn act_with<A: Action>(
+        &self,
+        group: &str,
+        action: A,
+        catalog: Arc<dyn Catalog>,
+    ) -> Result<A::Reply, Error> {
         let shard = shard_for(group);
         let replica = self.replica_of::<Coordinator>(shard)?;
-        let request = Request::new(group, action, Arc::new(self.catalog()), Timestamp::now());
+        let request = Request::new(group, action, catalog, Timestamp::now());
         let reply = timeout(PATIENCE, replica.request(request)).await;
         match reply.unwrap_or(Err(Refusal::Unknown)) {
             Ok(reply) => Ok(reply.to::<A>()?),
@@ -255,7 +264,7 @@ impl Broker {
         // One that fails is raised again, here or by the next leader.
         let raised = alarms.into_iter().map(|(name, alarm)| async move {
             tracing::debug!(group = &*name, ?alarm, "a group's timer has run out");
-            self.act(&name, alarm).await
+            self.raise(&name, alarm).await
         });
         if join_all(raised).await.is_empty() && is_busy {
             sleep(TIMERS_PACE).await;

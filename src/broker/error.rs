@@ -84,7 +84,7 @@ pub enum Error {
         end: Offset,
     },
     #[error(
-        "the partition holds all the idempotency keys that it may, and none is old enough to go"
+        "the partition holds all the idempotency keys that it or its node may, and none is old enough to go"
     )]
     #[n(73)]
     TooManyKeys,

@@ -38,6 +38,9 @@ pub(super) enum GroupCall {
     Take(#[n(0)] Take),
     #[n(8)]
     Finish(#[n(0)] Finish),
+    /// In percent. It wakes nobody.
+    #[n(20)]
+    Fullness,
 }
 
 impl Broker {
@@ -100,6 +103,7 @@ impl Broker {
                 let all = self.applied(shard)?.read().clone();
                 Ok(encoded(self.summaries(&all)))
             }
+            GroupCall::Fullness => Ok(encoded(self.applied(shard)?.read().fullness_percent())),
             GroupCall::Describe => {
                 let found = self
                     .read_groups(shard, |state| state.get(group).cloned())

@@ -1,6 +1,7 @@
 //! Listing, describing, seeking and deleting groups, from any node.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -61,7 +62,7 @@ impl Progress {
     /// Never negative, though a client may commit any offset.
     pub fn lag(&self) -> Option<u64> {
         let ((committed, _), end) = self.committed.zip(self.end)?;
-        Some(end.0.saturating_sub(committed.0.max(0)).max(0) as u64)
+        Some(end.0.saturating_sub(committed.0).max(0) as u64)
     }
 
     fn group(&self) -> Option<GroupId> {
@@ -152,9 +153,13 @@ impl Broker {
         );
         views.sort_by(|a, b| a.name.cmp(&b.name));
         let read = views.iter().flat_map(|view| &view.partitions);
-        let ends = self.ends(read.filter_map(Progress::group).collect()).await;
+        let bounds = self
+            .bounds(read.filter_map(Progress::group).collect())
+            .await;
         for progress in views.iter_mut().flat_map(|view| &mut view.partitions) {
-            progress.end = progress.group().and_then(|group| ends.get(&group).copied());
+            progress.end = progress
+                .group()
+                .and_then(|group| Some(bounds.get(&group)?.end));
         }
         views
     }
@@ -192,8 +197,11 @@ impl Broker {
         }
     }
 
-    /// Partitions' high watermarks, with one call to each node that leads some.
-    async fn ends(&self, partitions: BTreeSet<GroupId>) -> FxHashMap<GroupId, Offset> {
+    /// From each partition's start to its high watermark, with one call to each node that leads some.
+    pub(super) async fn bounds(
+        &self,
+        partitions: BTreeSet<GroupId>,
+    ) -> FxHashMap<GroupId, Range<Offset>> {
         let mut by_node = BTreeMap::<NodeId, Vec<GroupId>>::new();
         for group in partitions {
             if let Some(leader) = self.leader(group) {
@@ -215,10 +223,11 @@ impl Broker {
             .collect()
     }
 
-    pub(super) fn ends_here(&self, partitions: Vec<GroupId>) -> Vec<(GroupId, Offset)> {
+    pub(super) fn ends_here(&self, partitions: Vec<GroupId>) -> Vec<(GroupId, Range<Offset>)> {
         let each = partitions.into_iter().filter_map(|group| {
             let status = self.hosted.partition(group)?.status();
-            status.serving.then_some((group, status.span.end_offset))
+            let kept = status.view.start_offset()..status.span.end_offset;
+            status.serving.then_some((group, kept))
         });
         each.collect()
     }

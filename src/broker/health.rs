@@ -22,7 +22,7 @@ pub struct Health {
     pub under_replicated_partitions: usize,
     /// Each in a sentence for an operator.
     pub problems: Vec<String>,
-    /// What works now, but will not survive a failure. It does not make the cluster unhealthy.
+    /// What works now, but will not survive a failure or more growth. It does not make the cluster unhealthy.
     #[serde(default)]
     pub warnings: Vec<String>,
 }
@@ -159,7 +159,10 @@ impl Broker {
             leaderless_partitions: leaderless.0,
             under_replicated_partitions: short.0,
             problems,
-            warnings: warnings(&state),
+            warnings: (warnings(&state)
+                .into_iter()
+                .chain(self.group_room_warning()))
+            .collect(),
         }
     }
 

@@ -78,6 +78,7 @@ impl Broker {
         beat: Beat,
     ) -> Result<Pulse, Error> {
         let shard = shard_for(name);
+        let mut new_pattern = beat.pattern.clone().filter(|pattern| !pattern.is_empty());
         if let Ok(applied) = self.applied(shard) {
             let catalog = self.catalog();
             let (needs_refresh, echo) = {
@@ -85,18 +86,20 @@ impl Broker {
                 let state = applied.read();
                 let group = state.group(name);
                 seat.timers.heard(name, &beat.who.member, Moment::now());
+                new_pattern = beat.new_pattern(group).cloned();
                 (
                     seat.timers.needs_refresh(name, group, &catalog),
                     beat.echo(group),
                 )
             };
             if needs_refresh {
-                self.act(name, Alarm::Refresh).await?;
+                self.raise(name, Alarm::Refresh).await?;
             } else if let Some(pulse) = echo {
                 return Ok(pulse);
             }
         }
-        self.act(name, beat).await
+        let catalog = self.matched_catalog(new_pattern).await?;
+        self.act_with(name, beat, catalog).await
     }
 
     pub async fn leave_group(
@@ -124,7 +127,9 @@ impl Broker {
         group: &str,
         forget: Forget,
     ) -> Result<Each, Error> {
-        self.act(group, forget).await
+        let patterns = self.patterns_of(group).unwrap_or_default();
+        let catalog = self.matched_catalog(patterns).await?;
+        self.act_with(group, forget, catalog).await
     }
 
     pub async fn delete_group_here(&self, _who: &Principal, group: &str) -> Result<(), Error> {

@@ -13,16 +13,19 @@ mod fetch;
 mod first_use;
 mod gather;
 mod group_calls;
+mod group_room;
 mod groups;
 mod health;
 mod hosted;
 mod idempotency;
+mod key_budget;
 mod leadership;
 mod leases;
 mod locate;
 mod members;
 mod nearby;
 mod nodes;
+mod patterns;
 mod produce;
 mod retention;
 mod routing;
@@ -35,6 +38,7 @@ mod watch;
 
 use std::ops::{Deref, Range};
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
 use tokio::sync::watch::Sender;
 use tokio::sync::{Mutex, Semaphore};
@@ -78,6 +82,11 @@ pub struct Shared {
     decompressions: Arc<Semaphore>,
     lanes: accumulator::Lanes,
     seats: coordinator::Seats,
+    matcher: patterns::Matcher,
+    /// How full the fullest group coordinator was last found.
+    coordinator_percent: AtomicUsize,
+    /// A partition that has more idempotency keys than this takes no new ones.
+    key_share: AtomicUsize,
     /// On this node, with their sizes, as of the last sweep.
     largest_topics: parking_lot::Mutex<Vec<(Arc<Topic>, u64)>>,
     refusals: first_use::Refusals,
@@ -111,6 +120,9 @@ impl Broker {
             decompressions: Arc::new(Semaphore::new(cores.max(2))),
             lanes: Default::default(),
             seats: Default::default(),
+            matcher: Default::default(),
+            coordinator_percent: AtomicUsize::new(0),
+            key_share: AtomicUsize::new(usize::MAX),
             largest_topics: Default::default(),
             refusals: Default::default(),
             stopping: Sender::new(false),

@@ -17,6 +17,8 @@ use crate::record::Batch;
 
 /// Leaves time to answer within ten seconds when there is no majority.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(8);
+/// What a write still gets when it has spent its time waiting for memory. It covers a failover.
+const LEAST_WRITE_TIMEOUT: Duration = Duration::from_secs(2);
 const PARTITIONS_AT_ONCE: usize = 1024;
 
 pub struct Submission {
@@ -26,6 +28,8 @@ pub struct Submission {
     pub layout: Layout,
     pub key: Option<IdempotencyKey>,
     pub expected_offset: Option<Offset>,
+    /// When the request came, not counting the time that its client took to send it.
+    pub began: Instant,
     /// On the batches' memory. Queues hold it too, since they may outlast a caller.
     pub lease: Arc<Lease>,
 }
@@ -65,6 +69,7 @@ impl Broker {
             layout,
             key,
             expected_offset,
+            began,
             lease,
         } = submission;
         if layout.partitions > topic.partition_count() {
@@ -86,6 +91,7 @@ impl Broker {
         let job = Job {
             broker: self,
             topic,
+            began,
             lease,
             failure: OnceLock::new(),
         };
@@ -142,6 +148,7 @@ fn check_conditions(
 struct Job<'a> {
     broker: &'a Broker,
     topic: &'a Topic,
+    began: Instant,
     lease: Arc<Lease>,
     failure: OnceLock<(PartitionIndex, Error)>,
 }
@@ -154,7 +161,7 @@ impl Job<'_> {
             expected_offset: None,
         };
         let (guard, batch, home) = (Some(guard), None, key.home(self.topic));
-        match self.send(home, Parcel { guard, batch }).await {
+        match self.send(home, Parcel { guard, batch }, self.began).await {
             // The claim may stand, but no record does.
             Err(Error::OutcomeUnknown | Error::Unavailable(_)) => Err(Error::Unavailable(format!(
                 "partition {home} keeps this idempotency key, and is unavailable"
@@ -175,13 +182,15 @@ impl Job<'_> {
             written: Vec::new(),
             unknown: 0,
         };
+        // Each batch that is written gives the next its full time.
+        let mut since = self.began;
         for (place, batch) in batches.into_iter().enumerate() {
             if self.failure.get().is_some() {
                 break;
             }
             let count = batch.header().offset_count as usize;
             let (guard, batch) = (guard(place), Some(batch));
-            match self.send(partition, Parcel { guard, batch }).await {
+            match self.send(partition, Parcel { guard, batch }, since).await {
                 Ok(offset) => fates.written.push((offset, count)),
                 Err(error) => {
                     if error == Error::OutcomeUnknown {
@@ -190,13 +199,19 @@ impl Job<'_> {
                     self.failure.get_or_init(|| (partition, error));
                 }
             }
+            since = Instant::now();
         }
         fates
     }
 
-    async fn send(&self, partition: PartitionIndex, parcel: Parcel) -> Result<Offset, Error> {
+    async fn send(
+        &self,
+        partition: PartitionIndex,
+        parcel: Parcel,
+        since: Instant,
+    ) -> Result<Offset, Error> {
         let group = group_of(self.topic, partition)?;
-        let deadline = Instant::now() + WRITE_TIMEOUT;
+        let deadline = (since + WRITE_TIMEOUT).max(Instant::now() + LEAST_WRITE_TIMEOUT);
         let batch = parcel.batch.as_ref();
         if batch.is_some_and(|batch| batch.header().sequence.is_some()) {
             // Its own producer has numbered it, and may have more on the way.

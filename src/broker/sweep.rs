@@ -5,13 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 use tokio::sync::{Semaphore, watch};
 use tokio::task::coop::consume_budget;
 
 use super::{Broker, Error, Topic};
 use crate::ids::{GroupId, Timestamp};
-use crate::partition::Chore;
+use crate::partition::{Chore, Command};
 
 /// The rest between sweeps grows with their length, so they take a fixed small share of a core.
 const LEAST_REST: Duration = Duration::from_millis(250);
@@ -31,6 +31,8 @@ struct Findings {
     largest: Vec<(Arc<Topic>, u64)>,
     partitions: u32,
     producers: usize,
+    /// How many idempotency keys each partition has, if any.
+    keys: Vec<(usize, GroupId)>,
     size_bytes: u64,
 }
 
@@ -44,6 +46,10 @@ impl Broker {
         metrics::describe_gauge!(
             "plait_producers",
             "Idempotent producers, counted in each replica."
+        );
+        metrics::describe_gauge!(
+            "plait_idempotency_keys",
+            "Idempotency keys, counted in each replica."
         );
         let (for_cleaner, wanted) = watch::channel(Vec::new());
         tokio::spawn(self.clone().clean_partitions(wanted));
@@ -62,7 +68,11 @@ impl Broker {
             if !found.for_cleaner.is_empty() {
                 for_cleaner.send_replace(found.for_cleaner);
             }
-            for (group, chores) in found.chores {
+            let mut due = FxHashMap::from_iter(found.chores);
+            for (group, chore) in self.budget_keys(found.keys) {
+                due.entry(group).or_default().push(chore);
+            }
+            for (group, chores) in due {
                 if !busy.lock().insert(group) {
                     continue;
                 }
@@ -98,6 +108,9 @@ impl Broker {
                     let (view, span, rows) = (&status.view, status.span, status.rows);
                     found.size_bytes += view.size_bytes(span);
                     found.producers += view.producer_count;
+                    found
+                        .keys
+                        .extend((view.key_count > 0).then_some((view.key_count, group)));
                     if view.needs_cleaning(rows)
                         || view.report(replica.id(), rows.cleaned).is_some()
                     {
@@ -127,6 +140,7 @@ impl Broker {
         for chore in chores {
             match chore {
                 Chore::Cut(cut) => self.cut(group, &replica, &replica.status(), cut).await?,
+                Chore::Order(shed @ Command::ShedKeys { .. }) => self.order(group, shed).await?,
                 Chore::Order(command) => self.order_here(group, command).await?,
             }
         }

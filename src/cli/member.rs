@@ -48,15 +48,20 @@ pub async fn consume(
         tokio::select! {
             _ = interrupt.recv() => {}
             _ = terminate.recv() => {}
+            () = output::closed() => {}
         }
         stops.set(true);
         sleep(STOP_LIMIT).await;
     };
     let pages = async {
-        let mut wait = Duration::ZERO;
+        let (mut wait, mut has_warned) = (Duration::ZERO, false);
         while printer.left() > 0 && !stops.get() {
             // A page is committed whole, so it must hold no more than can be printed.
-            let (page, lease) = member.poll(printer.left(), wait).await?;
+            let (page, lease, stuck) = member.poll(printer.left(), wait).await?;
+            if let Some(stuck) = stuck.filter(|_| !has_warned) {
+                note(format_args!("warning: {}. {}", stuck.message, stuck.hint));
+                has_warned = true;
+            }
             wait = if exits && lease.is_some() {
                 Duration::ZERO
             } else {

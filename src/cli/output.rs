@@ -36,18 +36,26 @@ pub fn bytes(bytes: &[u8]) -> anyhow::Result<()> {
     }
 }
 
-/// Does `work`, but stops as soon as the reader of stdout has gone. Without this, a command that
-/// has nothing to print would keep `| head` waiting.
+/// Resolves once the reader of stdout has gone. A command that has nothing to print would not
+/// notice otherwise, and would keep `| head` waiting.
+pub async fn closed() {
+    // SAFETY: nothing closes or replaces stdout while the process runs.
+    let watched = unsafe { AsyncFd::register_with_interest(io::stdout(), Interest::ERROR) };
+    if let Ok(stdout) = watched
+        && stdout.ready(Interest::ERROR).await.is_ok()
+    {
+        return;
+    }
+    // A file cannot be watched, and has no reader to lose.
+    std::future::pending().await
+}
+
+/// Does `work`, but stops as soon as stdout is [`closed`].
 pub async fn while_wanted(work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
-    let closed = async {
-        // SAFETY: nothing closes or replaces stdout while the process runs.
-        let stdout = unsafe { AsyncFd::register_with_interest(io::stdout(), Interest::ERROR) }?;
-        stdout.ready(Interest::ERROR).await.map(drop)
-    };
     tokio::select! {
         biased;
         result = work => result,
-        Ok(()) = closed => Err(StdoutClosed.into()),
+        () = closed() => Err(StdoutClosed.into()),
     }
 }
 

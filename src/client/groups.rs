@@ -26,6 +26,14 @@ pub struct Poll {
     pub lease_ms: Option<u32>,
 }
 
+/// Partitions that a poll cannot read, because the group's offsets there are outside the log.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Stuck {
+    pub partitions: Vec<PartitionIndex>,
+    pub message: String,
+    pub hint: String,
+}
+
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct CommitLease {
@@ -130,11 +138,16 @@ struct Polled<'a> {
     records: Vec<JsonRecord<'a>>,
     lease: Option<String>,
     caught_up: bool,
+    stuck: Option<Stuck>,
 }
 
 impl GroupMember<'_> {
     /// A page from the group's offsets, with the lease to commit if it has one.
-    pub async fn poll(&self, limit: u64, wait: Duration) -> Result<(Page, Option<String>), Error> {
+    pub async fn poll(
+        &self,
+        limit: u64,
+        wait: Duration,
+    ) -> Result<(Page, Option<String>, Option<Stuck>), Error> {
         let poll = Poll {
             topic: self.topic.into(),
             member: Some(self.name.clone()),
@@ -158,7 +171,7 @@ impl GroupMember<'_> {
             records: decode_records(polled.records, &reply)?,
             caught_up: polled.caught_up,
         };
-        Ok((page, polled.lease))
+        Ok((page, polled.lease, polled.stuck))
     }
 
     pub async fn commit(&self, lease: String) -> Result<CommittedOffsets, Error> {

@@ -30,6 +30,9 @@ pub struct JsonRecord<'a> {
     value: Option<Text<'a>>,
     value_base64: Option<Text<'a>>,
     headers: Option<Headers<'a>>,
+    /// A followed stream's lines have one, and can be written as they are.
+    #[serde(rename = "cursor")]
+    _cursor: Option<de::IgnoredAny>,
 }
 
 #[derive(Deserialize)]

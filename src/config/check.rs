@@ -26,6 +26,7 @@ pub fn settings(values: Values, written: Vec<Written>) -> Result<Settings, Error
         kafka_advertise,
         http_advertise,
         peer_advertise,
+        http_hosts: values.http_hosts,
         seeds,
         rack: values.rack,
         allow_drills: values.allow_drills,
@@ -39,6 +40,7 @@ pub fn settings(values: Values, written: Vec<Written>) -> Result<Settings, Error
         max_replicas: values.max_replicas,
         max_connections: values.max_connections,
         producer_expiry: values.producer_expiry,
+        group_expiry: values.group_expiry,
         written,
     })
 }

@@ -80,6 +80,8 @@ declare! {
     http_advertise("HOST:PORT", parse::advertised): Option<String> = "";
     /// The address that other nodes are told, if it is not peer_listen
     peer_advertise("HOST:PORT", parse::advertised): Option<String> = "";
+    /// More names that HTTP clients use, such as a proxy's or *.example.com. Others are then refused
+    http_hosts("NAME,...", parse::hosts): Vec<String> = "";
     /// The peer addresses of the founding nodes. Without any, this node is a cluster of one
     seeds("HOST:PORT,...", parse::seeds): Vec<String> = "";
     /// The rack or zone that this node is in
@@ -108,6 +110,8 @@ declare! {
     max_connections("COUNT", parse::count): usize = "20000";
     /// How long a partition remembers an idempotent producer that has stopped writing
     producer_expiry("DURATION", parse::duration): std::time::Duration = "24h";
+    /// How long a group may be idle before it is deleted, if retention has passed its offsets
+    group_expiry("DURATION", parse::duration): std::time::Duration = "7d";
     /// error, warn, info, debug or trace, with any exceptions: info,plait::storage=debug
     log_level("FILTER", parse::log_filter): String = "info";
     /// text or json

@@ -31,6 +31,8 @@ pub struct Settings {
     pub kafka_advertise: String,
     pub http_advertise: String,
     pub peer_advertise: String,
+    /// In lower case. A leading `*` stands for any text.
+    pub http_hosts: Vec<String>,
     /// Sorted and never empty: a node that is given none is its own seed.
     pub seeds: Vec<String>,
     pub rack: Option<String>,
@@ -45,6 +47,7 @@ pub struct Settings {
     pub max_replicas: usize,
     pub max_connections: usize,
     pub producer_expiry: Duration,
+    pub group_expiry: Duration,
     pub written: Vec<Written>,
 }
 

@@ -79,12 +79,6 @@ fn reachable(text: &str) -> Parsed<String> {
             return Ok(address.to_string());
         }
     }
-    let is_name = |host: &str| {
-        let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-._".contains(&byte);
-        (1..=253).contains(&host.len())
-            && host.bytes().all(allowed)
-            && host.bytes().any(|byte| byte.is_ascii_alphabetic())
-    };
     match text
         .split_once(':')
         .map(|(host, port)| (host, port.parse::<u16>()))
@@ -94,6 +88,27 @@ fn reachable(text: &str) -> Parsed<String> {
         }
         _ => Err("expected a host and a port, such as node1.example.com:9092".into()),
     }
+}
+
+fn is_name(host: &str) -> bool {
+    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-._".contains(&byte);
+    (1..=253).contains(&host.len())
+        && host.bytes().all(allowed)
+        && host.bytes().any(|byte| byte.is_ascii_alphabetic())
+}
+
+pub fn hosts(text: &str) -> Parsed<Vec<String>> {
+    let names = text.split(',').map(str::trim).filter(|s| !s.is_empty());
+    let each = names.map(|name| {
+        if name == "*" || is_name(name.strip_prefix("*.").unwrap_or(name)) {
+            return Ok(name.trim_end_matches('.').to_ascii_lowercase());
+        }
+        Err(format!(
+            "at {name:?}, expected a name without a port, such as plait.example.com or \
+             *.example.com; an IP address needs no entry"
+        ))
+    });
+    each.collect()
 }
 
 pub fn is_loopback(address: IpAddr) -> bool {

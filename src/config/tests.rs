@@ -85,6 +85,7 @@ fn a_bad_value_is_traced_to_where_it_was_written() {
     assert_refused("--disk-reserve lots", "", "such as 256MiB");
     assert_refused("--seeds a:1,b", "", "at \"b\"");
     assert_refused("--seeds a:1,A:1", "", "listed twice");
+    assert_refused("--http-hosts a,b:80", "", "without a port");
     assert_refused("--log-level inof", "", "expected error, warn");
     assert_refused("", "[node]\nnode_id = 1", "top level");
     assert_refused("", "rack = ['a', 'b']", "not a list");

@@ -17,4 +17,10 @@ pub trait Catalog: Send + Sync {
     fn named(&self, name: &str) -> Option<Listing<'_>>;
     fn with_id(&self, id: TopicId) -> Option<Listing<'_>>;
     fn all(&self) -> Vec<Listing<'_>>;
+
+    /// The topics that a regular expression matches, if that has been
+    /// [worked out](super::patterns) for this catalog.
+    fn matching(&self, _pattern: &str) -> Option<&[TopicId]> {
+        None
+    }
 }

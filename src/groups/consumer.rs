@@ -8,7 +8,7 @@ use super::limits::{self, check_size};
 use super::member::{Consumer, Role};
 use super::membership::{adopt, remove};
 use super::state::Edit;
-use super::subscription::{Subscriptions, compile};
+use super::subscription::Subscriptions;
 use super::{Action, Assignor, Catalog, Client, Denial, Group, Member, Protocol, Slot, Who};
 
 /// The epochs that mean something else.
@@ -68,13 +68,16 @@ impl Action for Beat {
             }
             Some(_) => {}
         }
+        let wishes = |own: &Consumer| (own.topics.clone(), own.pattern.clone(), own.assignor);
+        let resubscribes = former.is_none_or(|former| wishes(former) != wishes(&own));
+        if resubscribes {
+            self.check_pattern(group, &own)?;
+        }
 
         adopt(group, Protocol::Consumer);
         if let Some(former_id) = former_id.filter(|former_id| former_id != id) {
             remove(group, &former_id);
         }
-        let wishes = |own: &Consumer| (own.topics.clone(), own.pattern.clone(), own.assignor);
-        let resubscribes = former.is_none_or(|former| wishes(former) != wishes(&own));
         group.put_member(id, member.with_consumer(own.clone()));
         if resubscribes {
             rebalance(group, former.is_none().into());
@@ -100,6 +103,41 @@ impl Beat {
         let is_owned = |told: &Vec<Slot>| self.owned.iter().flatten().eq(told);
         let is_news = !pulse.assignment.as_ref().is_none_or(is_owned);
         (member.with_consumer(own) == *known && !is_news).then_some(pulse)
+    }
+
+    /// An expression that the member does not have yet. It is to be matched before this is put to
+    /// the group, which also finds out whether it is valid.
+    pub fn new_pattern(&self, group: &Group) -> Option<&String> {
+        let known = group
+            .members
+            .get(&self.who.member)
+            .and_then(Member::consumer);
+        let is_new = known.is_none_or(|own| own.pattern != self.pattern);
+        self.pattern
+            .as_ref()
+            .filter(|pattern| is_new && !pattern.is_empty())
+    }
+
+    fn check_pattern(&self, group: &Edit<'_>, own: &Consumer) -> Result<(), Denial> {
+        if own.pattern.is_none() {
+            return Ok(());
+        }
+        if self
+            .new_pattern(group)
+            .is_some_and(|new| group.catalog.matching(new).is_none())
+        {
+            return Err(Denial::Loading);
+        }
+        let others = group.consumers().filter(|(id, ..)| **id != self.who.member);
+        let all = others.map(|(_, _, other)| other).chain([own]);
+        let kinds = all.filter_map(|own| Some((own.pattern.as_ref()?, &own.topics)));
+        if BTreeSet::from_iter(kinds).len() > limits::PATTERNS {
+            return Err(Denial::Invalid(format!(
+                "a group has at most {} different subscriptions with a regular expression",
+                limits::PATTERNS
+            )));
+        }
+        Ok(())
     }
 
     fn check(&self) -> Result<(), Denial> {
@@ -177,7 +215,6 @@ impl Beat {
         if let Some(pattern) = &self.pattern
             && self.pattern != own.pattern
         {
-            compile(pattern)?;
             own.pattern = Some(pattern.clone()).filter(|pattern| !pattern.is_empty());
         }
         check_size(
@@ -301,13 +338,16 @@ pub(super) fn rebalance(group: &mut Edit<'_>, newcomers: u32) {
     }
 }
 
-/// Gives every member its target, unless this node's catalog is older than the last one used.
+/// Gives every member its target, unless this node's catalog is older than the last one used, or
+/// has not been matched with their expressions.
 pub(super) fn assign(group: &mut Edit<'_>) {
     let listed_in = group.catalog.version();
     if listed_in < group.head.listed_in && !group.members.is_empty() {
         return;
     }
-    let subscriptions = Subscriptions::resolve(group, group.catalog);
+    let Some(subscriptions) = Subscriptions::resolve(group, group.catalog) else {
+        return;
+    };
     let consumers = Vec::from_iter(group.consumers());
     let assignor = Assignor::elect(consumers.iter().filter_map(|(_, _, own)| own.assignor));
     let previous = Vec::from_iter(consumers.iter().map(|(_, _, own)| &own.target));
@@ -353,11 +393,13 @@ impl Group {
             .filter_map(|(id, member)| Some((id, member, member.consumer()?)))
     }
 
-    /// Whether topics or partitions that the members subscribe to have come or gone.
+    /// Whether topics or partitions that the members subscribe to have come or gone, or may have
+    /// for all that the catalog knows of their expressions.
     pub(super) fn has_stale_targets(&self, catalog: &dyn Catalog) -> bool {
         self.runs(Protocol::Consumer)
             && self.head.newcomers.is_none()
             && catalog.version() > self.head.listed_in
-            && Subscriptions::resolve(self, catalog).digest() != self.head.topics_digest
+            && Subscriptions::resolve(self, catalog)
+                .is_none_or(|now| now.digest() != self.head.topics_digest)
     }
 }

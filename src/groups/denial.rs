@@ -61,8 +61,10 @@ pub enum Denial {
     #[n(16)]
     GroupFull,
     #[error(
-        "the coordinator holds its limit of {} groups or {} MiB; delete groups that are not used",
+        "the coordinator is full: it takes new groups up to {} groups or {} MiB, and anything \
+         else up to {} MiB; delete groups that are not used",
         limits::GROUPS,
+        limits::NEW_GROUP_STATE_BYTES >> 20,
         limits::STATE_BYTES >> 20
     )]
     #[n(17)]

@@ -117,6 +117,13 @@ pub struct Group {
     pub(super) weight_bytes: usize,
 }
 
+impl Committed {
+    /// Kafka's clients commit -1 to say that they have no place in a partition.
+    pub(super) fn place(&self) -> Option<Offset> {
+        Some(self.offset).filter(|offset| offset.0 >= 0)
+    }
+}
+
 impl Protocol {
     pub fn name(self) -> &'static str {
         match self {

@@ -182,7 +182,7 @@ impl Group {
     }
 
     pub fn offset(&self, slot: Slot) -> Option<Offset> {
-        self.offsets.get(&slot).map(|committed| committed.offset)
+        self.offsets.get(&slot)?.place()
     }
 
     fn check_unmoved(&self, id: &str, stretch: &Stretch) -> Result<(), Denial> {

@@ -1,4 +1,4 @@
-//! Committed offsets. One lasts until it, its group or its topic is deleted.
+//! Committed offsets. One lasts until it, its group or its topic is deleted, or its group expires.
 
 use std::collections::BTreeSet;
 
@@ -162,7 +162,7 @@ impl Action for Forget {
 
     fn handle(self, group: &mut Edit<'_>) -> Result<Self::Reply, Denial> {
         group.check_exists()?;
-        let subscribed = group.subscribed(group.catalog);
+        let subscribed = group.subscribed(group.catalog)?;
         if subscribed.is_none() {
             group.check_empty()?;
         }
@@ -219,15 +219,15 @@ impl Group {
     }
 
     /// `None` if the members do not say.
-    fn subscribed(&self, catalog: &dyn Catalog) -> Option<BTreeSet<TopicId>> {
-        if self.head.protocol == Protocol::Consumer {
-            return Some(
-                Subscriptions::resolve(self, catalog)
-                    .partitions
-                    .into_keys()
-                    .collect(),
-            );
+    fn subscribed(&self, catalog: &dyn Catalog) -> Result<Option<BTreeSet<TopicId>>, Denial> {
+        if self.head.protocol != Protocol::Consumer {
+            return Ok(self.subscribed_classically(catalog));
         }
+        let resolved = Subscriptions::resolve(self, catalog).ok_or(Denial::Loading)?;
+        Ok(Some(resolved.partitions.into_keys().collect()))
+    }
+
+    fn subscribed_classically(&self, catalog: &dyn Catalog) -> Option<BTreeSet<TopicId>> {
         if self.head.protocol_type != embedded::CONSUMER {
             return None;
         }

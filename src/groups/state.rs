@@ -89,6 +89,12 @@ impl State {
         self.groups.iter().map(|(name, group)| (name, &**group))
     }
 
+    /// How near it is to refusing new groups, which it does from 100.
+    pub fn fullness_percent(&self) -> usize {
+        let by_count = self.groups.len() * 100 / limits::GROUPS;
+        by_count.max(self.weight_bytes / (limits::NEW_GROUP_STATE_BYTES / 100))
+    }
+
     /// Replays what the action emits, and returns that with its reply.
     pub(super) fn handle<R>(
         &mut self,
@@ -97,7 +103,7 @@ impl State {
         now: Timestamp,
         action: impl FnOnce(&mut Edit<'_>) -> R,
     ) -> (Vec<Record>, R) {
-        let takes_groups = self.groups.len() < limits::GROUPS;
+        let takes_groups = self.fullness_percent() < 100;
         let takes_bytes = self.weight_bytes < limits::STATE_BYTES;
         self.change(name, |group| {
             let mut edit = Edit {

@@ -2,13 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use regex_lite::{Regex, RegexBuilder};
-
-use super::limits::{PATTERN_BYTES, check_size};
-use super::{Catalog, Denial, Group};
+use super::{Catalog, Group};
 use crate::ids::TopicId;
-
-const COMPILED_BYTES: usize = 1 << 20;
 
 #[derive(Debug, Default)]
 pub(super) struct Subscriptions {
@@ -20,37 +15,22 @@ pub(super) struct Subscriptions {
     pub members: Vec<usize>,
 }
 
-/// An expression must match a topic's whole name, as in Kafka.
-pub(super) fn compile(pattern: &str) -> Result<Regex, Denial> {
-    check_size("the regular expression", pattern.len(), PATTERN_BYTES)?;
-    let build = |pattern: &str| {
-        RegexBuilder::new(pattern)
-            .size_limit(COMPILED_BYTES)
-            .build()
-    };
-    // Checked alone first, or `a)(b` would pass.
-    let whole = build(pattern).and_then(|_| build(&format!("^(?:{pattern})$")));
-    whole.map_err(|error| Denial::InvalidPattern(error.to_string()))
-}
-
 impl Subscriptions {
-    pub fn resolve(group: &Group, catalog: &dyn Catalog) -> Self {
+    /// `None` if a member has an expression that the catalog has not been matched with.
+    pub fn resolve(group: &Group, catalog: &dyn Catalog) -> Option<Self> {
         let mut resolved = Self::default();
         let mut places = BTreeMap::new();
         for (_, _, own) in group.consumers() {
+            let matched = match &own.pattern {
+                Some(pattern) => catalog.matching(pattern)?,
+                None => &[],
+            };
             let place = places
                 .entry((&own.topics, &own.pattern))
                 .or_insert_with(|| {
-                    let mut wanted =
-                        Vec::from_iter(own.topics.iter().filter_map(|name| catalog.named(name)));
-                    if let Some(Ok(pattern)) = own.pattern.as_deref().map(compile) {
-                        wanted.extend(
-                            catalog
-                                .all()
-                                .into_iter()
-                                .filter(|topic| pattern.is_match(topic.name)),
-                        );
-                    }
+                    let named = own.topics.iter().filter_map(|name| catalog.named(name));
+                    let matched = matched.iter().filter_map(|&id| catalog.with_id(id));
+                    let wanted = Vec::from_iter(named.chain(matched));
                     resolved
                         .partitions
                         .extend(wanted.iter().map(|topic| (topic.id, topic.partitions)));
@@ -61,7 +41,7 @@ impl Subscriptions {
                 });
             resolved.members.push(*place);
         }
-        resolved
+        Some(resolved)
     }
 
     pub fn digest(&self) -> u32 {

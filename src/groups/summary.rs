@@ -54,7 +54,7 @@ impl Group {
             epoch: self.head.epoch,
             members: members.collect(),
             offsets: offsets
-                .map(|(&slot, known)| (slot, known.offset, known.at))
+                .filter_map(|(&slot, known)| Some((slot, known.place()?, known.at)))
                 .collect(),
         }
     }

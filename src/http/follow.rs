@@ -18,6 +18,8 @@ use crate::broker::{Topic, TopicRef};
 
 pub const EVENTS: &str = "text/event-stream";
 pub const LINES: &str = "application/x-ndjson";
+/// Where the stream begins, for a client that is cut off before its first record.
+const CURSOR_HEADER: &str = "plait-cursor";
 
 /// Only a write shows that a client has gone, and proxies close a connection that is silent.
 const HEARTBEAT: Duration = Duration::from_secs(15);
@@ -46,6 +48,7 @@ pub async fn follow(
         Format::Events => (EVENTS, Some(Ok(heartbeat(&reading)))),
         _ => (LINES, None),
     };
+    let first_place = reading.cursor.to_string();
     // Read before the status is sent, so that a read which cannot begin gets a plain error.
     let (page, lease) = reading.next_page(&caller, &topic, Duration::ZERO).await?;
     let sending = Some(Outgoing::new(page, lease));
@@ -64,6 +67,7 @@ pub async fn follow(
     let body = stream::iter(greeting).chain(chunks);
     Ok(HttpResponse::Ok()
         .content_type(content_type)
+        .insert_header((CURSOR_HEADER, first_place))
         .streaming(body))
 }
 

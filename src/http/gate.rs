@@ -1,7 +1,7 @@
 //! What every connection and request passes before it reaches a handler.
 
 use std::any::Any;
-use std::net::{IpAddr, Shutdown, SocketAddr};
+use std::net::Shutdown;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -14,6 +14,7 @@ use actix_web::rt::net::TcpStream;
 use socket2::SockRef;
 use tokio::sync::Semaphore;
 
+use super::hosts::Hosts;
 use super::{Failure, Joined};
 
 /// The connections that a node takes before it has a broker to count them. Probes need few.
@@ -79,53 +80,16 @@ fn too_many_connections() -> Failure {
 }
 
 /// Keeps web pages from using a visitor's browser to reach the node.
-#[derive(Clone, Copy)]
-pub struct Policy {
-    is_loopback: bool,
-}
-
-impl Policy {
-    pub fn new(listener: SocketAddr) -> Self {
-        Self {
-            is_loopback: listener.ip().to_canonical().is_loopback(),
+fn check_origin(host: Option<&str>, origin: Option<&str>) -> Result<(), Failure> {
+    let Some(origin) = origin else { return Ok(()) };
+    match (origin.split_once("://"), host) {
+        (Some((_, page)), Some(host)) if page.eq_ignore_ascii_case(host) => Ok(()),
+        _ => {
+            let message = format!("pages from {origin:?} may not use this node");
+            let hint = "Call it from a server, not from a web page.";
+            Err(Failure::new(403, "foreign_origin", message, hint))
         }
     }
-
-    fn check(
-        self,
-        host: Option<&str>,
-        origin: Option<&str>,
-        advertised: Option<&str>,
-    ) -> Result<(), Failure> {
-        // A page's owner can point its name at 127.0.0.1, and it is then of the same origin.
-        // Beyond loopback, a node is reached by names that it cannot know.
-        if let Some(name) = host.filter(|_| self.is_loopback).map(host_name) {
-            let is = |own: &str| name.eq_ignore_ascii_case(own);
-            let is_address = name.parse::<IpAddr>().is_ok();
-            if !(is_address || is("localhost") || advertised.map(host_name).is_some_and(is)) {
-                let hint = "Use 127.0.0.1 or localhost, or set http_advertise to this name.";
-                let message = format!("this node does not answer to the name {name:?}");
-                return Err(Failure::new(403, "foreign_host", message, hint));
-            }
-        }
-        let Some(origin) = origin else { return Ok(()) };
-        match (origin.split_once("://"), host) {
-            (Some((_, page)), Some(host)) if page.eq_ignore_ascii_case(host) => Ok(()),
-            _ => {
-                let message = format!("pages from {origin:?} may not use this node");
-                let hint = "Call it from a server, not from a web page.";
-                Err(Failure::new(403, "foreign_origin", message, hint))
-            }
-        }
-    }
-}
-
-fn host_name(authority: &str) -> &str {
-    match authority.strip_prefix('[') {
-        Some(bracketed) => bracketed.split(']').next(),
-        None => authority.split(':').next(),
-    }
-    .unwrap_or_default()
 }
 
 fn screen(request: &ServiceRequest) -> Result<(), Failure> {
@@ -138,10 +102,11 @@ fn screen(request: &ServiceRequest) -> Result<(), Failure> {
             .get(name)
             .map(|value| value.to_str().unwrap_or_default())
     };
-    let broker = request.app_data::<Joined>().and_then(|joined| joined.get());
-    let advertised = broker.map(|broker| broker.settings().http_advertise.as_str());
-    let policy = request.app_data::<Policy>().expect("the app has a policy");
-    policy.check(text(header::HOST), text(header::ORIGIN), advertised)
+    if let Some(host) = text(header::HOST) {
+        let hosts = request.app_data::<Hosts>().expect("the app has its names");
+        hosts.check(host, request.peer_addr().map(|peer| peer.ip()))?;
+    }
+    check_origin(text(header::HOST), text(header::ORIGIN))
 }
 
 pub async fn check(
@@ -196,34 +161,12 @@ fn count(response: &ServiceResponse, is_write: bool, began: Instant) {
 mod tests {
     use super::*;
 
-    fn refusal(listener: &str, host: &str, origin: Option<&str>) -> Option<String> {
-        let policy = Policy::new(listener.parse().unwrap());
-        let checked = policy.check(Some(host), origin, Some("broker.test:80"));
-        checked.err().map(|failure| failure.problem.code)
-    }
-
-    #[test]
-    fn a_name_rebound_to_loopback_is_refused() {
-        for host in ["127.0.0.1:80", "[::1]:80", "LOCALHOST", "broker.test:9"] {
-            assert_eq!(refusal("127.0.0.1:80", host, None), None, "{host}");
-        }
-        for host in [
-            "evil.test",
-            "localhost.evil.test:80",
-            "127.0.0.1.evil.test",
-            "",
-        ] {
-            assert_eq!(refusal("127.0.0.1:80", host, None).unwrap(), "foreign_host");
-        }
-        assert_eq!(refusal("0.0.0.0:80", "any.test", None), None);
-    }
-
     #[test]
     fn only_a_page_from_the_node_itself_may_call_it() {
-        let from = |origin| refusal("0.0.0.0:80", "localhost:80", Some(origin));
-        assert_eq!(from("http://localhost:80"), None);
+        let from = |origin| check_origin(Some("localhost:80"), Some(origin));
+        assert!(from("http://localhost:80").is_ok());
         for origin in ["http://localhost:3000", "https://evil.test", "null", ""] {
-            assert_eq!(from(origin).unwrap(), "foreign_origin");
+            assert_eq!(from(origin).unwrap_err().problem.code, "foreign_origin");
         }
     }
 }

@@ -13,6 +13,7 @@ mod failure;
 mod follow;
 mod gate;
 mod groups;
+mod hosts;
 mod offload;
 mod openapi;
 mod page;
@@ -23,6 +24,7 @@ mod read;
 mod retention;
 mod status;
 mod stored;
+mod stuck;
 mod topics;
 mod transfer;
 
@@ -36,6 +38,7 @@ use actix_web::web::{self, ServiceConfig};
 use actix_web::{App, HttpRequest, HttpResponse, HttpServer, Resource};
 
 use self::failure::Failure;
+pub use self::hosts::Hosts;
 use crate::broker::Broker;
 
 const KEEP_ALIVE: Duration = Duration::from_secs(75);
@@ -50,16 +53,16 @@ type Reply = Result<HttpResponse, Failure>;
 /// Until `broker` is filled, only `/health/live`, `/metrics` and `/openapi.json` succeed.
 pub async fn serve(
     listener: TcpListener,
+    hosts: Hosts,
     broker: Arc<OnceLock<Broker>>,
     stop: impl Future<Output = ()> + Send + 'static,
 ) -> std::io::Result<()> {
-    let policy = gate::Policy::new(listener.local_addr()?);
     let door = gate::Door::new(broker.clone());
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let app = move || {
         App::new()
             .app_data(broker.clone())
-            .app_data(policy)
+            .app_data(hosts.clone())
             .wrap(from_fn(gate::check))
             .configure(routes)
             .default_service(web::to(async || Reply::Err(Failure::no_route())))

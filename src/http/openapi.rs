@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use utoipa::{OpenApi, ToSchema};
 
 use super::{admin, groups, poll, produce, read, retention, status, topics};
-use crate::client::{Manifest, Problem};
+use crate::client::{Manifest, Problem, Stuck};
 use crate::ids::{Offset, PartitionIndex, Timestamp};
 
 #[derive(OpenApi)]
@@ -157,6 +157,7 @@ pub struct LeasedPage {
     /// Commit it once the records are dealt with. Null if there is nothing to commit.
     lease: Option<String>,
     caught_up: bool,
+    stuck: Option<Stuck>,
 }
 
 /// Any bytes.

@@ -14,8 +14,8 @@ use crate::client::{Manifest, Run};
 use crate::ids::{Offset, PartitionIndex};
 use crate::record::Unpacked;
 
-/// Past this many partitions a cursor outweighs a record, so only a page's last event has one.
-const MOST_PARTITIONS_FOR_EVENT_IDS: usize = 64;
+/// Past this many partitions a cursor outweighs a record, so only a page's last record has one.
+const MOST_PARTITIONS_FOR_EACH_CURSOR: usize = 64;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Format {
@@ -118,9 +118,13 @@ impl Reading {
             if format != Format::Document {
                 text.push(b'\n');
             }
-            if format == Format::Events && self.has_event_ids() {
-                let _ = writeln!(text, "id: {}", self.cursor);
-            }
+            let _ = match format {
+                Format::Events if self.gives_each_a_cursor() => {
+                    writeln!(text, "id: {}", self.cursor)
+                }
+                Format::Lines if self.gives_each_a_cursor() => add_cursor(text, &self.cursor),
+                _ => Ok(()),
+            };
         };
         let (mut page, whole) = fill(opening, stored, limit, room_bytes, separator, taken)?;
         // Offsets that hold no record must be passed too, or the read would never move on.
@@ -135,8 +139,9 @@ impl Reading {
             Format::Document => {
                 writeln!(text, r#"],"cursor":"{cursor}","caught_up":{caught_up}}}"#)
             }
-            Format::Events if is_empty => Ok(()),
-            Format::Events if self.has_event_ids() => writeln!(text),
+            Format::Events | Format::Lines if is_empty => Ok(()),
+            Format::Lines if !self.gives_each_a_cursor() => add_cursor(text, cursor),
+            Format::Events if self.gives_each_a_cursor() => writeln!(text),
             Format::Events => writeln!(text, "id: {cursor}\n"),
             Format::Lines | Format::Bundle => Ok(()),
         };
@@ -158,9 +163,15 @@ impl Reading {
         is_caught_up
     }
 
-    fn has_event_ids(&self) -> bool {
-        self.cursor.partition_count() <= MOST_PARTITIONS_FOR_EVENT_IDS
+    fn gives_each_a_cursor(&self) -> bool {
+        self.cursor.partition_count() <= MOST_PARTITIONS_FOR_EACH_CURSOR
     }
+}
+
+/// Adds a field to the record on the last line.
+fn add_cursor(text: &mut Vec<u8>, cursor: &Cursor) -> std::io::Result<()> {
+    text.truncate(text.len() - b"}\n".len());
+    writeln!(text, r#","cursor":"{cursor}"}}"#)
 }
 
 /// Writes records as JSON, until there are `limit` or the page is full. Each comes after the

@@ -23,10 +23,11 @@ use super::page::fill;
 use super::query::{Query, parse};
 use super::read::{DEFAULT_LIMIT, LONGEST_POLL};
 use super::stored::{Stored, Treatment, load};
+use super::stuck::Outside;
 use super::transfer::{self, Outgoing};
 use super::{Failure, Reply};
 use crate::broker::{Error, Standing, Topic};
-use crate::client::{CommitLease, CommittedOffsets, PartitionOffset, Poll, Start};
+use crate::client::{CommitLease, CommittedOffsets, PartitionOffset, Poll, Start, Stuck};
 use crate::groups::leases::{Begin, Finish, Poller, Stretch, Take};
 use crate::groups::{Client, Denial};
 use crate::ids::{Offset, PartitionIndex};
@@ -109,6 +110,7 @@ struct Polling {
 impl Polling {
     async fn run(self: Arc<Self>, caller: &Caller, start: Start, deadline: Instant) -> Reply {
         let Caller { broker, who } = caller;
+        let mut outside = Outside::default();
         loop {
             let standings = Arc::new(self.look(caller, start).await?);
             let free = standings.iter().filter(|own| !own.is_leased);
@@ -118,6 +120,9 @@ impl Polling {
             positions.rotate_left(turn);
 
             let is_shared = positions.len() < standings.len();
+            outside.set_aside(&mut positions);
+            let stuck = outside.report(&self.group, &self.topic);
+            let is_stranded = stuck.is_some() && positions.is_empty() && !is_shared;
             let patience = if is_shared {
                 LOOK_EVERY_WHILE_SHARED
             } else {
@@ -126,22 +131,34 @@ impl Polling {
             let wait = patience
                 .min(self.poller.lease / 2)
                 .min(deadline - Instant::now());
-            if positions.is_empty() {
+            if positions.is_empty() && !is_stranded {
                 sleep(wait).await;
             }
             let polling = self.clone();
-            let render =
-                move |stored: &[Stored], room_bytes| polling.render(&standings, stored, room_bytes);
+            let render = move |stored: &[Stored], room_bytes| {
+                polling.render(&standings, stuck, stored, room_bytes)
+            };
             let loaded = load(
                 caller,
                 &self.topic,
-                positions.into_iter(),
-                wait,
+                positions.iter().copied(),
+                if positions.is_empty() {
+                    Duration::ZERO
+                } else {
+                    wait
+                },
                 Treatment::Unpack,
                 render,
             )
             .await;
-            let (page, memory, stretches) = loaded.map_err(suggest_seek)?;
+            let (page, memory, stretches) = match loaded {
+                Err(failure) if Outside::explains(&failure) => {
+                    // If none is found, the log has grown to the offset since.
+                    outside.find(caller, &self.topic, positions).await?;
+                    continue;
+                }
+                loaded => loaded?,
+            };
 
             if !stretches.is_empty() {
                 let take = Take {
@@ -158,8 +175,10 @@ impl Polling {
                     }
                     taken => taken?,
                 }
-            } else if Instant::now() < deadline {
+            } else if Instant::now() < deadline && !is_stranded {
                 continue;
+            } else if let Some(failure) = outside.failure(&self.group, &self.topic) {
+                return Err(failure);
             }
             return Ok(HttpResponse::Ok()
                 .content_type(ContentType::json())
@@ -167,7 +186,8 @@ impl Polling {
         }
     }
 
-    /// Commits `start` where the group has no offset, so that it stays put between polls.
+    /// Commits `start` where the group has no offset, so that it stays put between polls. A
+    /// partition that was added after the group began is read from its beginning.
     async fn look(&self, caller: &Caller, start: Start) -> Result<Vec<Standing>, Failure> {
         let Caller { broker, who } = caller;
         let look = || async {
@@ -185,7 +205,13 @@ impl Polling {
         if unread.is_empty() {
             return Ok(standings);
         }
-        let marks = marks_at(caller, &self.topic, unread, start).await?;
+        let last_known = standings.iter().rfind(|own| own.committed.is_some());
+        let (added, first): (Vec<_>, Vec<_>) = unread.into_iter().partition(|&partition| {
+            partition.0 >= self.topic.first_partition_count
+                && last_known.is_some_and(|known| known.slot.partition < partition)
+        });
+        let mut marks = marks_at(caller, &self.topic, first, start).await?;
+        marks.extend(marks_at(caller, &self.topic, added, Start::Beginning).await?);
         broker.begin_group(who, &self.group, Begin(marks)).await?;
         Ok(look().await?)
     }
@@ -194,6 +220,7 @@ impl Polling {
     fn render(
         &self,
         standings: &[Standing],
+        stuck: Option<Stuck>,
         stored: &[Stored],
         room_bytes: usize,
     ) -> Result<(Body, Vec<Stretch>), Failure> {
@@ -239,17 +266,14 @@ impl Polling {
             stretches,
         };
         let lease = json!((!finish.stretches.is_empty()).then(|| to_token(&self.group, &finish)));
-        let _ = writeln!(page.text, r#"],"lease":{lease},"caught_up":{caught_up}}}"#);
+        let stuck = stuck.map_or(String::new(), |stuck| {
+            format!(r#","stuck":{}"#, json!(stuck))
+        });
+        let _ = writeln!(
+            page.text,
+            r#"],"lease":{lease},"caught_up":{caught_up}{stuck}}}"#
+        );
         Ok((page.finish(), finish.stretches))
-    }
-}
-
-fn suggest_seek(failure: Failure) -> Failure {
-    match &*failure.problem.code {
-        "offset_gone" | "offset_out_of_range" => {
-            failure.hint("Move the group's offsets with `plait group seek`.")
-        }
-        _ => failure,
     }
 }
 

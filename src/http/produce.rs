@@ -8,6 +8,7 @@ use actix_web::http::StatusCode;
 use actix_web::web::{Path, Payload};
 use actix_web::{HttpMessage, HttpRequest, ResponseError};
 use bytes::Bytes;
+use tokio::time::Instant;
 
 use super::batch::{Destination, Plan, plan, plan_bundle};
 use super::caller::{Caller, existing_partition};
@@ -43,7 +44,7 @@ enum Form {
         ("expected_offset" = Option<u64>, Query,
             description = "Writes only at this offset, or else gives 412"),
         ("Idempotency-Key" = Option<String>, Header, nullable = false, min_length = 1, max_length = 255,
-            description = "Makes a retry safe for ten minutes, or until the partition has taken 100,000 newer keys. With another request, 422"),
+            description = "Makes a retry safe for ten minutes, or until the partition has 100,000 newer keys or its share of the node's memory. With another request, 422"),
     ),
     request_body(content = Binary, content_type = "application/octet-stream"),
     responses((status = 200, body = Written)),
@@ -74,7 +75,7 @@ pub async fn one(caller: Caller, request: HttpRequest, name: Path<String>, body:
         ("expected_offset" = Option<u64>, Query,
             description = "Writes only at this offset, or else gives 412"),
         ("Idempotency-Key" = Option<String>, Header, nullable = false, min_length = 1, max_length = 255,
-            description = "Makes a retry safe for ten minutes, or until the partition has taken 100,000 newer keys. With another request, 422"),
+            description = "Makes a retry safe for ten minutes, or until the partition has 100,000 newer keys or its share of the node's memory. With another request, 422"),
     ),
     request_body(content(
         (Binary = "application/x-ndjson", example = "{\"value\": \"hello\"}"),
@@ -126,14 +127,11 @@ async fn write(
     form: Form,
 ) -> Result<(Vec<PartitionIndex>, Receipt), Failure> {
     let Caller { broker, who } = caller;
+    let mut room_by = Instant::now() + transfer::ROOM_TIMEOUT;
     let topic = caller.topic_for_use(name).await?;
     let mut layout = broker.layout(&topic);
     let (record_key, named) = (query.bytes("key"), query.parsed::<i32>("partition")?);
     let expected_offset = query.parsed::<u64>("expected_offset")?;
-    if expected_offset.is_none() && query.bytes("expected_offset").is_some() {
-        // An unset variable in a script must not turn a conditional write into a plain one.
-        return Err(Failure::invalid("expected_offset is empty"));
-    }
     let expected_offset = expected_offset.map(|it| Offset(it.try_into().unwrap_or(i64::MAX)));
     let key = key_header(request)?;
     let is_placed = named.is_some() || record_key.is_some() || layout.partitions == 1;
@@ -146,13 +144,27 @@ async fn write(
         Form::Value => layout.max_batch_bytes,
         Form::Lines | Form::Bundle => broker.settings().max_produce_request_bytes,
     };
-    let (mut body, lease) =
-        transfer::read_body(broker.admission(), request, payload, limit_bytes).await?;
+    let (mut body, lease) = transfer::read_body(
+        broker.admission(),
+        request,
+        payload,
+        limit_bytes,
+        &mut room_by,
+    )
+    .await?;
     let lease = Arc::new(lease);
     let key = key.map(|key| {
         let (form, named) = ([form as u8], named.map(i32::to_be_bytes));
         let named = named.as_ref().map(|bytes| &bytes[..]);
-        let parts = [Some(&form[..]), named, record_key.as_deref(), Some(&body)];
+        let expected = expected_offset.map(|offset| offset.0.to_be_bytes());
+        let expected = expected.as_ref().map(|bytes| &bytes[..]);
+        let parts = [
+            Some(&form[..]),
+            named,
+            expected,
+            record_key.as_deref(),
+            Some(&body),
+        ];
         IdempotencyKey::new(who, key, &parts)
     });
 
@@ -173,6 +185,7 @@ async fn write(
             layout,
             key,
             expected_offset,
+            began: room_by - transfer::ROOM_TIMEOUT,
             lease: lease.clone(),
         };
         match broker.submit(who, &topic, submission).await {

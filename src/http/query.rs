@@ -42,12 +42,17 @@ impl<'a> Query<'a> {
         Some(percent_encoding::percent_decode_str(&value.replace('+', " ")).collect())
     }
 
-    /// `None` if the parameter is missing or empty.
+    /// An empty value is refused. An unset variable in a script must not turn a resumed read into
+    /// a new one, a conditional write into a plain one, or a dry run into a deletion.
     pub fn parsed<T: FromStr<Err: Display>>(&self, name: &str) -> Result<Option<T>, Failure> {
-        let bytes = self.bytes(name).filter(|bytes| !bytes.is_empty());
-        bytes
-            .map(|bytes| parse(name, &String::from_utf8_lossy(&bytes)))
-            .transpose()
+        match self.bytes(name) {
+            None => Ok(None),
+            Some(bytes) if bytes.is_empty() => {
+                let empty = Failure::invalid(format!("{name} is empty"));
+                Err(empty.hint("Give it a value, or leave it out."))
+            }
+            Some(bytes) => parse(name, &String::from_utf8_lossy(&bytes)).map(Some),
+        }
     }
 }
 

@@ -154,7 +154,7 @@ async fn fetch(
     stored.collect()
 }
 
-fn unreadable(error: Error, offset: Offset) -> Failure {
+pub fn unreadable(error: Error, offset: Offset) -> Failure {
     match error {
         Error::OffsetOutOfRange { start, .. } if offset < start => {
             let message = format!("offset {offset} is gone, and the first that is kept is {start}");

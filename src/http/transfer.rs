@@ -17,7 +17,7 @@ use futures_util::StreamExt;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::task::JoinHandle;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use super::Failure;
 use super::body::{Body, CHUNK_BYTES};
@@ -27,21 +27,33 @@ use crate::broker::{Admission, Broker, Lease};
 const UNKNOWN_LENGTH_STEPS: [usize; 2] = [64 << 10, 2 << 20];
 /// The documents that describe a topic or a fault are small, and grow manyfold when parsed.
 const DOCUMENT_BYTES: usize = 64 << 10;
-const ROOM_TIMEOUT: Duration = Duration::from_secs(8);
+/// Each leaves the work that follows the time to fail within ten seconds of the request.
+pub const ROOM_TIMEOUT: Duration = Duration::from_secs(7);
+const DOCUMENT_ROOM_TIMEOUT: Duration = Duration::from_secs(3);
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Waits for a lease, but not for so long that the client would rather be told.
 pub async fn room(lease: impl Future<Output = Lease>) -> Result<Lease, Failure> {
+    room_until(Instant::now() + ROOM_TIMEOUT, lease).await
+}
+
+async fn room_until(
+    deadline: Instant,
+    lease: impl Future<Output = Lease>,
+) -> Result<Lease, Failure> {
     let busy = |_| Failure::not_here("busy", "this node's memory for requests is all in use");
-    timeout(ROOM_TIMEOUT, lease).await.map_err(busy)
+    timeout_at(deadline, lease).await.map_err(busy)
 }
 
 /// The whole body. Keep the lease for as long as the body, or what is made of it.
+///
+/// It waits for memory until `room_by`, which it puts off by the time that it waits for the client.
 pub async fn read_body(
     admission: &Admission,
     request: &HttpRequest,
     mut payload: Payload,
     limit_bytes: usize,
+    room_by: &mut Instant,
 ) -> Result<(Bytes, Lease), Failure> {
     let headers = request.headers();
     if headers
@@ -63,9 +75,14 @@ pub async fn read_body(
     if declared.is_some_and(|bytes: usize| bytes > limit_bytes) {
         return Err(too_large());
     }
-    let mut lease = room(admission.request(declared.unwrap_or(UNKNOWN_LENGTH_STEPS[0]))).await?;
+    let first_bytes = declared.unwrap_or(UNKNOWN_LENGTH_STEPS[0]);
+    let mut lease = room_until(*room_by, admission.request(first_bytes)).await?;
     let mut body = Vec::with_capacity(declared.unwrap_or(0));
-    while let Some(chunk) = next_chunk(&mut payload, &lease).await? {
+    loop {
+        let asked_at = Instant::now();
+        let chunk = next_chunk(&mut payload, &lease).await?;
+        *room_by += asked_at.elapsed();
+        let Some(chunk) = chunk else { break };
         let length = body.len() + chunk.len();
         if length > limit_bytes {
             return Err(too_large());
@@ -75,7 +92,7 @@ pub async fn read_body(
             let step = UNKNOWN_LENGTH_STEPS
                 .into_iter()
                 .find(|step| *step >= length);
-            lease = room(admission.request(step.unwrap_or(limit_bytes))).await?;
+            lease = room_until(*room_by, admission.request(step.unwrap_or(limit_bytes))).await?;
         }
         body.extend_from_slice(&chunk);
         lease.progress(chunk.len());
@@ -107,7 +124,9 @@ pub async fn read_document<T: DeserializeOwned>(
     payload: Payload,
 ) -> Result<T, Failure> {
     let limit_bytes = broker.settings().max_request_bytes.min(DOCUMENT_BYTES);
-    let (body, _lease) = read_body(broker.admission(), request, payload, limit_bytes).await?;
+    let room_by = &mut (Instant::now() + DOCUMENT_ROOM_TIMEOUT);
+    let (body, _lease) =
+        read_body(broker.admission(), request, payload, limit_bytes, room_by).await?;
     let json = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body);
     if !json.trim_ascii_start().starts_with(b"{") {
         return Err(Failure::invalid("the body must be a JSON object"));

@@ -58,7 +58,8 @@ async fn run(settings: Settings) -> anyhow::Result<()> {
     let slot = Arc::new(OnceLock::<Broker>::new());
     let (stop_http, http_stopped) = oneshot::channel::<()>();
     let stopped = async { drop(http_stopped.await) };
-    let mut http = actix::spawn(crate::http::serve(http, slot.clone(), stopped));
+    let hosts = crate::http::Hosts::new(&settings);
+    let mut http = actix::spawn(crate::http::serve(http, hosts, slot.clone(), stopped));
     let door = Doorkeeper::new(&settings, dir.clone(), slot.clone())?;
     let port = Port::open(peer, door.greeter()).context("cannot serve the peer port")?;
 

@@ -16,10 +16,12 @@ use crate::replica::to_cbor;
 use crate::storage::{Entry, KeyChange};
 
 pub const KEY_LIFETIME: Duration = Duration::from_secs(600);
+/// About what one takes in a replica's memory.
+pub const KEY_BYTES: usize = 150;
 /// Past this, the oldest key makes room for each new one.
 const MOST_KEYS: usize = 100_000;
 /// No key makes room sooner than this, which is longer than a node retries a write by itself.
-const LEAST_LIFETIME_MS: u64 = 10_000;
+pub(super) const LEAST_LIFETIME_MS: u64 = 10_000;
 /// Alone, the checkpoint's key for the [`Head`]. Before a serial number, for one [`Remembered`].
 pub(super) const TAG: u8 = 2;
 
@@ -153,8 +155,13 @@ impl Keys {
         self.applied.front().map(|oldest| oldest.at)
     }
 
-    pub fn expire(&mut self, through: Timestamp) {
-        while self.oldest().is_some_and(|at| at <= through) {
+    pub fn count(&self) -> usize {
+        self.applied.len()
+    }
+
+    /// Forgets keys from up to this time, but leaves `keep`.
+    pub fn expire(&mut self, through: Timestamp, keep: usize) {
+        while self.count() > keep && self.oldest().is_some_and(|at| at <= through) {
             self.forget_oldest();
         }
         let room = self.applied.len() * 2;

@@ -20,7 +20,7 @@ use bytes::Bytes;
 pub use cleaner::{Effort, Pass};
 pub use guard::Guard;
 use keys::Keys;
-pub use keys::{Key, Layout};
+pub use keys::{KEY_BYTES, Key, Layout};
 pub use producers::Rejection;
 use producers::{Producers, Verdict};
 pub use retention::Cut;
@@ -79,7 +79,8 @@ impl Partition {
         match command {
             Command::ExpireProducers(idle_since) => self.producers.expire(idle_since),
             Command::Remember(key) => self.keys.announce(key, entry.term),
-            Command::ExpireKeys(through) => self.keys.expire(through),
+            Command::ExpireKeys(through) => self.keys.expire(through, 0),
+            Command::ShedKeys { through, keep } => self.keys.expire(through, keep),
             Command::MoveStart(start) => self.upkeep_mut().start.advance(start, entry.span),
             Command::Compaction(step) => {
                 let Upkeep {
@@ -191,7 +192,7 @@ impl Machine for Partition {
     }
 
     fn view(&self) -> View {
-        View::new(self.upkeep.clone(), &self.producers, self.keys.oldest())
+        View::new(self.upkeep.clone(), &self.producers, &self.keys)
     }
 
     fn released(&self) -> Released {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use minicbor::{Decode, Encode};
 
 use super::compaction::{Compaction, Step};
-use super::keys::{KEY_LIFETIME, Remembered};
+use super::keys::{KEY_LIFETIME, Keys, LEAST_LIFETIME_MS, Remembered};
 use super::producers::Producers;
 use super::retention::{Cut, Start};
 use crate::config::TopicSettings;
@@ -30,6 +30,14 @@ pub enum Command {
     /// Forgets the idempotency keys from up to this time.
     #[n(4)]
     ExpireKeys(#[n(0)] Timestamp),
+    /// The same for a node that is short of memory, which stops once only `keep` are left.
+    #[n(19)]
+    ShedKeys {
+        #[n(0)]
+        through: Timestamp,
+        #[n(1)]
+        keep: usize,
+    },
 }
 
 /// What a partition's leader should do next.
@@ -69,20 +77,18 @@ pub struct View {
     pub producer_count: usize,
     /// No producer last wrote before this.
     idlest_producer: Option<Timestamp>,
+    pub key_count: usize,
     oldest_key: Option<Timestamp>,
 }
 
 impl View {
-    pub(super) fn new(
-        upkeep: Arc<Upkeep>,
-        producers: &Producers,
-        oldest_key: Option<Timestamp>,
-    ) -> Self {
+    pub(super) fn new(upkeep: Arc<Upkeep>, producers: &Producers, keys: &Keys) -> Self {
         Self {
             upkeep,
             producer_count: producers.count(),
             idlest_producer: producers.idlest,
-            oldest_key,
+            key_count: keys.count(),
+            oldest_key: keys.oldest(),
         }
     }
 
@@ -132,6 +138,13 @@ impl View {
         cut.map(Chore::Cut)
             .into_iter()
             .chain(orders.map(Chore::Order))
+    }
+
+    /// The order that brings the idempotency keys down towards `keep`, if any is old enough to go.
+    pub fn shed_keys(&self, keep: usize, now: Timestamp) -> Option<Command> {
+        let through = now.minus(Duration::from_millis(LEAST_LIFETIME_MS));
+        let is_due = self.key_count > keep && self.oldest_key? <= through;
+        is_due.then_some(Command::ShedKeys { through, keep })
     }
 
     /// What a replica has yet to tell its group. It may do so once `cleaned` is on its disk.

@@ -9,20 +9,20 @@ use serde_json::{Value, json};
 use crate::harness::{Cluster, Node, Process, Reply, plait, wait_for, wait_until};
 use crate::kafka_groups::{EAGER, Member};
 
-fn post(node: &Node, action: &str, body: Value) -> Reply {
+pub fn post(node: &Node, action: &str, body: Value) -> Reply {
     node.post(&format!("/v1/groups/g/{action}"), body.to_string())
 }
 
-fn poll(node: &Node, mut body: Value) -> Value {
+pub fn poll(node: &Node, mut body: Value) -> Value {
     body["topic"] = "t".into();
     post(node, "poll", body).expect(200).json()
 }
 
-fn commit(node: &Node, page: &Value) -> Reply {
+pub fn commit(node: &Node, page: &Value) -> Reply {
     post(node, "commit", json!({"lease": page["lease"]}))
 }
 
-fn values(page: &Value) -> Vec<String> {
+pub fn values(page: &Value) -> Vec<String> {
     let records = page["records"].as_array().unwrap().iter();
     records
         .map(|record| record["value"].as_str().unwrap().into())
@@ -30,7 +30,7 @@ fn values(page: &Value) -> Vec<String> {
 }
 
 /// The topic `t`, whose partition `p` holds `p0`, `p1` and so on.
-fn filled(nodes: u32, partitions: u32, each: u32) -> Cluster {
+pub fn filled(nodes: u32, partitions: u32, each: u32) -> Cluster {
     let cluster = Cluster::start(nodes);
     cluster.create_topic("t", partitions);
     for partition in 0..partitions {
@@ -45,7 +45,7 @@ fn filled(nodes: u32, partitions: u32, each: u32) -> Cluster {
     cluster
 }
 
-fn describe(cluster: &Cluster) -> Value {
+pub fn describe(cluster: &Cluster) -> Value {
     serde_json::from_slice(
         &cluster
             .cli(&["group", "describe", "g", "--json"], b"")
@@ -260,6 +260,20 @@ fn consume_commits_only_what_it_has_printed_and_leaves_when_it_is_stopped() {
     );
     follower.signal(Signal::TERM);
     assert!(follower.wait().success());
+    let group = describe(&cluster);
+    assert_eq!((&group["lag"], &group["members"]), (&json!(0), &json!([])));
+}
+
+#[test]
+fn consume_notices_on_a_quiet_topic_that_its_reader_has_gone() {
+    let cluster = filled(1, 1, 2);
+    for arguments in [&["consume", "t"][..], &["consume", "t", "-g", "g"]] {
+        let mut consumer = crate::cli::spawn(&cluster, arguments);
+        let mut lines = BufReader::new(consumer.0.stdout.take().unwrap()).lines();
+        assert_eq!(lines.nth(1).unwrap().unwrap(), "01");
+        drop(lines);
+        assert!(consumer.wait().success());
+    }
     let group = describe(&cluster);
     assert_eq!((&group["lag"], &group["members"]), (&json!(0), &json!([])));
 }

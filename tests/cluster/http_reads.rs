@@ -148,6 +148,43 @@ fn a_cursor_takes_in_new_partitions_and_is_gone_once_its_next_record_is() {
 }
 
 #[test]
+fn json_lines_resume_from_their_header_or_from_a_line_and_can_be_written_back() {
+    let cluster = Cluster::start(1);
+    let node = cluster.node(1);
+    cluster.create_topic("t", 65);
+    let lines = |query: &str| {
+        let url = node.url(&format!("/v1/topics/t/records?wait_ms=0&{query}"));
+        let reply = request("GET", &url, &[("accept", "application/x-ndjson")], b"");
+        reply.unwrap().expect(200)
+    };
+    let parsed = |reply: &Reply| -> Vec<Value> {
+        let each = serde_json::Deserializer::from_slice(&reply.body).into_iter();
+        each.map(Result::unwrap).collect()
+    };
+    // With more than 64 partitions, only a page's last line has a cursor.
+    for (partitions, has_each) in [("0", true), ("0-", false)] {
+        let nothing = lines(&format!("from=end&partition={partitions}"));
+        let place = nothing.headers["plait-cursor"].to_str().unwrap();
+        write(
+            node,
+            ["a", "b", "c"].map(|value| json!({"value": value, "partition": 0})),
+        );
+        let some = lines(&format!("cursor={place}&limit=2"));
+        let [a, b] = &parsed(&some)[..] else {
+            panic!("{some:?}")
+        };
+        assert_eq!(
+            (&a["value"], a["cursor"].is_string()),
+            (&json!("a"), has_each)
+        );
+        let rest = parsed(&lines(&cursor(b)));
+        assert_eq!((rest.len(), &rest[0]["value"]), (1, &json!("c")));
+        node.post("/v1/topics/t/records/batch", &some.body)
+            .expect(200);
+    }
+}
+
+#[test]
 fn an_event_stream_outlives_a_leader_and_resumes_after_its_own_node() {
     let cluster = Cluster::start(3);
     cluster.create_topic("t", 3);

@@ -147,6 +147,32 @@ fn a_body_that_is_cut_short_or_absurdly_long_stores_nothing() {
 }
 
 #[test]
+fn an_empty_parameter_is_not_taken_for_a_missing_one() {
+    let cluster = Cluster::start(1);
+    let node = cluster.node(1);
+    cluster.create_topic("t", 1);
+    node.post("/v1/groups/g/poll", r#"{"topic": "t"}"#)
+        .expect(200);
+    for (method, path) in [
+        ("GET", "topics/t/records?cursor="),
+        ("GET", "topics/t/records?from="),
+        ("POST", "topics/t/records?partition="),
+        ("DELETE", "groups/g?dry_run="),
+    ] {
+        let reply = node.try_request(method, &format!("/v1/{path}"), b"");
+        assert!(reply.unwrap().expect(400).text().contains("is empty"));
+    }
+}
+
+#[test]
+fn a_proxy_may_use_a_name_that_is_listed() {
+    let cluster = Cluster::start_with(1, &["--http-hosts", "Proxy.Example"]);
+    let url = cluster.node(1).url("/v1/topics");
+    let status = |host| request("GET", &url, &[("host", host)], b"").unwrap().status;
+    assert_eq!(["proxy.example", "rebound.example"].map(status), [200, 403]);
+}
+
+#[test]
 fn a_web_page_elsewhere_can_neither_write_nor_read() {
     let cluster = Cluster::start(1);
     let node = cluster.node(1);

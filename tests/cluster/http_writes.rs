@@ -135,6 +135,20 @@ fn of_writers_that_expect_the_same_offset_exactly_one_wins() {
 }
 
 #[test]
+fn a_key_is_bound_to_its_expected_offset() {
+    let cluster = Cluster::start(1);
+    cluster.create_topic("t", 1);
+    let status = |query| post(cluster.node(1), query, "key", "v").unwrap().status;
+    let queries = [
+        "?expected_offset=0",
+        "?expected_offset=0",
+        "?expected_offset=1",
+        "",
+    ];
+    assert_eq!(queries.map(status), [200, 200, 422, 422]);
+}
+
+#[test]
 fn a_node_hides_the_death_of_a_leader_from_writers_without_keys() {
     let cluster = Cluster::start(3);
     cluster.create_topic("t", 1);

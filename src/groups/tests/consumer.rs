@@ -40,10 +40,10 @@ impl Consumer {
     /// Takes the way that the broker does.
     fn beat(&mut self, stage: &mut Stage) -> Result<(), Denial> {
         stage.timers.heard(GROUP, &self.who.member, stage.now);
-        if stage
-            .timers
-            .needs_refresh(GROUP, &stage.group(), &stage.topics)
-        {
+        stage.patterns = Vec::from_iter(stage.group().patterns());
+        stage.patterns.extend(self.pattern.clone());
+        let catalog = stage.catalog()?;
+        if stage.timers.needs_refresh(GROUP, &stage.group(), &catalog) {
             stage.act(Alarm::Refresh)?;
         }
         let echo = self.request().echo(&stage.group());
@@ -166,8 +166,11 @@ fn a_static_member_finds_its_partitions_waiting() {
 #[test]
 fn a_regular_expression_follows_topics_as_they_come_grow_and_go() {
     let (mut stage, mut a) = (Stage::new(), Consumer::new("a"));
-    a.pattern = Some("a)(b".into());
-    assert!(matches!(a.beat(&mut stage), Err(Denial::InvalidPattern(_))));
+    // The second would take gigabytes to search with.
+    for pattern in ["a)(b".into(), "()".repeat(8000)] {
+        a.pattern = Some(pattern);
+        assert!(matches!(a.beat(&mut stage), Err(Denial::InvalidPattern(_))));
+    }
     a.pattern = Some("log-.*|order".into());
     for (topic, expected) in [
         (None, 0),
@@ -179,6 +182,36 @@ fn a_regular_expression_follows_topics_as_they_come_grow_and_go() {
         converge(&mut stage, &mut [&mut a]);
         assert_eq!(a.owned.len(), expected);
     }
+}
+
+#[test]
+fn an_action_never_matches_an_expression_itself() {
+    let (mut stage, mut a, mut b) = (Stage::new(), Consumer::new("a"), Consumer::new("b"));
+    a.pattern = Some("ord.*".into());
+    assert_eq!(stage.act(a.request()), Err(Denial::Loading));
+    converge(&mut stage, &mut [&mut a, &mut b]);
+
+    stage.patterns.clear();
+    b.who.epoch = LEAVING;
+    stage.act(b.request()).unwrap();
+    assert_eq!(stage.group().phase(), Phase::Assigning);
+    converge(&mut stage, &mut [&mut a]);
+    assert_eq!(a.owned.len(), 4);
+}
+
+#[test]
+fn a_group_takes_only_so_many_different_expressions() {
+    let mut stage = Stage::new();
+    let mut join = |id: usize, pattern: usize| {
+        let mut member = Consumer::new(&id.to_string());
+        member.pattern = Some(pattern.to_string());
+        stage.patterns = vec![pattern.to_string()];
+        stage.act(member.request()).map(drop)
+    };
+    let most = limits::PATTERNS;
+    assert_eq!((0..most).try_for_each(|id| join(id, id)), Ok(()));
+    assert!(matches!(join(most, most), Err(Denial::Invalid(_))));
+    assert_eq!(join(most, 0), Ok(()));
 }
 
 #[test]

@@ -10,6 +10,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::patterns::{Matched, Search};
 use super::*;
 use crate::ids::{LogIndex, Moment, PartitionIndex, Term, Timestamp, TopicId};
 use crate::replica::{Draft, Machine};
@@ -80,6 +81,8 @@ struct Stage {
     /// What checkpoints have stored.
     disk: BTreeMap<bytes::Bytes, bytes::Bytes>,
     entries: usize,
+    /// The expressions that catalogs come matched with.
+    patterns: Vec<String>,
 }
 
 impl Stage {
@@ -96,6 +99,17 @@ impl Stage {
         self.topics
             .by_id
             .extend(topic.map(|topic| (TopicId([id; 16]), topic)));
+    }
+
+    fn catalog(&self) -> Result<Matched, Denial> {
+        let mut topics = BTreeMap::new();
+        for pattern in &self.patterns {
+            let mut search = Search::new(pattern.clone());
+            while !search.advance(&self.topics, || true)? {}
+            topics.insert(search.pattern, search.found);
+        }
+        let catalog = Arc::new(self.topics.clone());
+        Ok(Matched { catalog, topics })
     }
 
     fn group(&self) -> Group {
@@ -116,7 +130,7 @@ impl Stage {
         action: A,
         draft: &mut Draft,
     ) -> Result<A::Reply, Denial> {
-        let request = Request::new(group, action, Arc::new(self.topics.clone()), Timestamp(7));
+        let request = Request::new(group, action, Arc::new(self.catalog()?), Timestamp(7));
         self.leader.decide(request, draft).to::<A>()
     }
 

@@ -1,4 +1,5 @@
 use super::*;
+use crate::groups::expiry::Expire;
 use crate::groups::offsets::{Commit, Mark, Seek};
 use crate::ids::Offset;
 
@@ -119,6 +120,63 @@ fn a_full_coordinator_refuses_new_groups_and_goes_on_with_the_old() {
     assert_eq!((0..limits::GROUPS).try_for_each(&mut commit_in), Ok(()));
     assert_eq!(commit_in(limits::GROUPS), Err(Denial::CoordinatorFull));
     assert_eq!(commit_in(0), Ok(()));
+}
+
+#[test]
+fn a_coordinator_that_throwaway_groups_have_filled_lets_members_join_the_old() {
+    let (mut stage, mut draft) = (Stage::new(), Draft::new(Term(2), Span::START));
+    let mut wordy = commit(slot(ORDERS, 0), 1);
+    wordy.marks[0].metadata = "m".repeat(limits::OFFSET_METADATA_BYTES);
+    let mut commit_in = |name: usize| {
+        let each = stage.decide(&name.to_string(), wordy.clone(), &mut draft);
+        each.unwrap().remove(0)
+    };
+    let refused = (0..limits::GROUPS).try_for_each(&mut commit_in);
+    assert_eq!(refused, Err(Denial::CoordinatorFull));
+    let mut join = |name| stage.decide(name, classic::join("a", ""), &mut draft).err();
+    assert_eq!(
+        (join("new"), join("0")),
+        (Some(Denial::CoordinatorFull), None)
+    );
+}
+
+#[test]
+fn an_idle_group_expires_only_when_retention_has_left_it_nothing_to_resume() {
+    for (idle_since, first, second, expires) in [
+        (7, 6..9, Some(6..9), true),
+        (7, 6..6, Some(5..5), true),
+        (6, 6..9, Some(6..9), false),
+        (7, 6..9, Some(5..9), false),
+        (7, 6..9, Some(0..5), false),
+        (7, 5..5, Some(5..5), false),
+        (7, 6..9, None, false),
+    ] {
+        let mut stage = Stage::new();
+        let slots = [0, 1].map(|partition| slot(ORDERS, partition));
+        slots
+            .iter()
+            .for_each(|&slot| drop(stage.act(commit(slot, 5))));
+        let kept = std::iter::once(first).chain(second);
+        let kept = kept.map(|kept| Offset(kept.start)..Offset(kept.end));
+        let expire = Expire {
+            idle_since: Timestamp(idle_since),
+            kept: slots.into_iter().zip(kept).collect(),
+        };
+        assert_eq!(stage.act(expire.clone()), Ok(expires), "{expire:?}");
+        assert_eq!(stage.group().offsets.len(), if expires { 0 } else { 2 });
+    }
+}
+
+#[test]
+fn a_group_with_a_member_never_expires() {
+    let mut stage = Stage::new();
+    stage.act(commit(slot(ORDERS, 0), 5)).unwrap();
+    stage.act(classic::join("a", "")).unwrap();
+    let expire = Expire {
+        idle_since: Timestamp(7),
+        kept: [(slot(ORDERS, 0), Offset(6)..Offset(6))].into(),
+    };
+    assert_eq!(stage.act(expire), Ok(false));
 }
 
 #[test]

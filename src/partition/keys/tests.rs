@@ -147,6 +147,21 @@ fn a_key_that_has_expired_is_new_again() {
     }
 }
 
+#[test]
+fn a_node_short_of_memory_sheds_the_oldest_keys_but_none_that_is_young() {
+    let mut leader = Leader::new();
+    (0..5).for_each(|number| assert!(leader.commit(write(key(number), None)).is_ok()));
+    let later = Timestamp(NOW.0 + LEAST_LIFETIME_MS as i64);
+    let view = leader.machine.view();
+    assert_eq!(view.shed_keys(2, Timestamp(later.0 - 1)), None);
+    let shed = Request::Order(view.shed_keys(2, later).unwrap());
+    leader.commit(shed).unwrap();
+    leader.restart();
+    assert_eq!(leader.machine.view().shed_keys(2, later), None);
+    assert_eq!(leader.commit(write(key(3), None)), Ok(3));
+    assert_eq!(leader.commit(write(key(2), None)), Ok(5));
+}
+
 fn claim(number: usize) -> Remembered {
     Remembered {
         key: key(number),

@@ -60,13 +60,13 @@ fn bounds(node: &Node, topic: &str) -> (i64, i64) {
 fn read(node: &Node, topic: &str) -> Vec<Value> {
     let (mut records, mut cursor) = (Vec::new(), String::new());
     wait_for("the cursor to catch up", || {
-        let reply = node.get(&format!("/v1/topics/{topic}/records?cursor={cursor}"));
+        let reply = node.get(&format!("/v1/topics/{topic}/records?{cursor}"));
         if reply.status != 200 {
             return Err(reply);
         }
         let mut page = reply.json();
         records.append(page["records"].as_array_mut().unwrap());
-        cursor = page["cursor"].as_str().unwrap().into();
+        cursor = crate::http_api::cursor(&page);
         (page["caught_up"] == true).then_some(()).ok_or(reply)
     });
     records

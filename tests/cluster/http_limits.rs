@@ -1,0 +1,74 @@
+//! The bounds on an HTTP write: its time, and the memory of its key.
+
+use std::time::{Duration, Instant};
+
+use serde_json::json;
+
+use crate::harness::{Cluster, request, wait_for};
+
+#[test]
+fn a_write_that_waits_for_memory_and_then_for_a_majority_is_refused_within_ten_seconds() {
+    let cluster = Cluster::start_with(3, &["--memory-budget", "128MiB"]);
+    cluster.create_topic("t", 1);
+    cluster.node(2).kill();
+    cluster.node(3).kill();
+    let node = cluster.node(1);
+    // Three of the large ones fill their lane for eight seconds. The next gets memory after five
+    // of its own, and by then a small one with more time left is ahead of it at the partition.
+    let large = 2 << 20;
+    let writes = [(0, large), (0, large), (0, large), (3, large), (7, 1)];
+    std::thread::scope(|scope| {
+        for (after_seconds, bytes) in writes {
+            scope.spawn(move || {
+                std::thread::sleep(Duration::from_secs(after_seconds));
+                let (body, began) = (vec![b'x'; bytes], Instant::now());
+                let Ok(reply) = node.try_request("POST", "/v1/topics/t/records", &body) else {
+                    // The small one is only there to be in the way.
+                    return assert_eq!(bytes, 1);
+                };
+                reply.expect(503);
+                assert!(
+                    began.elapsed() < Duration::from_secs(10),
+                    "{:?}",
+                    began.elapsed()
+                );
+                if after_seconds == 3 {
+                    node.kill();
+                }
+            });
+        }
+    });
+}
+
+#[test]
+#[ignore = "for make soak"]
+fn a_flood_of_idempotency_keys_stays_in_its_budget_and_spares_a_quiet_topic() {
+    const MOST_KEYS: f64 = ((128 << 20) / 12 / 150) as f64;
+    let cluster = Cluster::start_with(1, &["--memory-budget", "128MiB"]);
+    cluster.create_topic("busy", 50);
+    cluster.create_topic("quiet", 1);
+    let node = cluster.node(1);
+    let post = |topic: &str, key: &str, body: &str| {
+        let url = node.url(&format!("/v1/topics/{topic}/records/batch"));
+        request("POST", &url, &[("idempotency-key", key)], body.as_bytes()).unwrap()
+    };
+    let first = post("quiet", "key", "{}").expect(200).json();
+    // A request takes a key in each partition.
+    let body = String::from_iter((0..50).map(|index| format!("{}\n", json!({"partition": index}))));
+    let flood = |writer| {
+        for number in 0..150 {
+            wait_for("room for a key", || {
+                let reply = post("busy", &format!("{writer} {number}"), &body);
+                (reply.status == 200).then_some(()).ok_or(reply)
+            });
+            let keys = node.metric("plait_idempotency_keys");
+            assert!(keys < MOST_KEYS * 1.25, "{keys}");
+        }
+    };
+    std::thread::scope(|scope| (0..16).for_each(|writer| drop(scope.spawn(move || flood(writer)))));
+    wait_for("the keys to be shed", || {
+        let keys = node.metric("plait_idempotency_keys");
+        (keys <= MOST_KEYS * 0.75).then_some(()).ok_or(keys)
+    });
+    assert_eq!(post("quiet", "key", "{}").expect(200).json(), first);
+}
