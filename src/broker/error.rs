@@ -2,6 +2,7 @@
 
 use minicbor::{Decode, Encode};
 
+use crate::auth::ResourceType;
 use crate::cluster::Denial;
 use crate::groups;
 use crate::ids::{NodeId, Offset, PartitionIndex, Term};
@@ -102,6 +103,10 @@ pub enum Error {
     #[error("{0}")]
     #[n(61)]
     AgainstPolicy(#[n(0)] String),
+    /// No rule lets the caller do that to a resource of this type.
+    #[error("{1}")]
+    #[n(140)]
+    Forbidden(#[n(0)] ResourceType, #[n(1)] String),
 
     // The caller retries.
     #[error("this node does not lead the partition")]

@@ -19,14 +19,11 @@ pub struct IdempotencyKey {
 impl IdempotencyKey {
     /// `request` is everything that a retry must repeat.
     pub fn new(who: &Principal, key: &[u8], request: &[Option<&[u8]>]) -> Self {
-        let user = match who {
-            Principal::Anonymous => "",
-        };
         let fingerprint = request.iter().fold(0, |sum: u64, part| match part {
             Some(bytes) => XxHash3_64::oneshot_with_seed(sum, bytes),
             None => sum.wrapping_add(1),
         });
-        let scope = XxHash3_64::oneshot(user.as_bytes());
+        let scope = XxHash3_64::oneshot(who.name().as_bytes());
         Self {
             digest: XxHash3_128::oneshot_with_seed(scope, key),
             fingerprint,

@@ -1,6 +1,7 @@
 //! The operations that every front end calls: each admits, routes to a leader, and retries where
 //! that is safe. Uses the state machines and everything below them.
 
+mod access;
 mod accumulator;
 mod admission;
 mod alter;

@@ -40,6 +40,7 @@ impl From<Error> for Failure {
             Error::CorruptBatch(_) | Error::InvalidBatch(_) => (400, "invalid_record", FIX),
             Error::InvalidTimestamp(_) => (400, "invalid_timestamp", FIX),
             Error::AgainstPolicy(_) => (409, "against_policy", "Alter the topic's settings first."),
+            Error::Forbidden(..) => (403, "forbidden", "Ask an admin for a rule that allows it."),
             Error::TooLarge(_) => (413, "too_large", "Send less at once, or raise the limit."),
             Error::OffsetOutOfRange { .. } => (416, "offset_out_of_range", DESCRIBE),
             Error::OutOfOrderSequence { .. } | Error::StaleProducerEpoch => {

@@ -4,6 +4,7 @@ use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::{ApiKey, BrokerId};
 use kafka_protocol::protocol::StrBytes;
 
+use crate::auth::ResourceType;
 use crate::broker::{Error, Leader};
 use crate::groups::Denial;
 use crate::ids::{NodeId, Term};
@@ -66,6 +67,12 @@ pub fn of(error: &Error, api_key: i16) -> Code {
         Error::InvalidBatch(_) => Code::InvalidRecord,
         Error::InvalidTimestamp(_) => Code::InvalidTimestamp,
         Error::AgainstPolicy(_) => Code::PolicyViolation,
+        Error::Forbidden(kind, _) => match kind {
+            ResourceType::Topic => Code::TopicAuthorizationFailed,
+            ResourceType::Group => Code::GroupAuthorizationFailed,
+            ResourceType::Cluster => Code::ClusterAuthorizationFailed,
+            ResourceType::TransactionalId => Code::TransactionalIdAuthorizationFailed,
+        },
         Error::TooLarge(_) => Code::MessageTooLarge,
         Error::OffsetOutOfRange { .. } => Code::OffsetOutOfRange,
         Error::OutOfOrderSequence { .. } => Code::OutOfOrderSequenceNumber,
