@@ -178,6 +178,7 @@ impl<M: Machine, T> Core<M, T> {
         if floor.0 > self.log().floor.0 + self.tuning.kept_entries {
             self.log_mut().floor = floor;
             if !M::HOLDS_RECORDS {
+                self.log_mut().trimmed = floor;
                 changes.push(Change::Trim { through: floor });
             }
         }

@@ -34,8 +34,10 @@ const SLACK_PER_REPLICA: Duration = Duration::from_micros(50);
 /// Sizes that a simulation shrinks, to reach in a few entries what takes millions in life.
 #[derive(Clone, Copy, Debug)]
 pub struct Tuning {
-    /// At least this many applied entries stay above the floor.
+    /// This many applied entries stay above the floor.
     pub kept_entries: u64,
+    /// Of a machine without records, fewer stay if they hold more than this.
+    pub kept_command_bytes: usize,
     pub checkpoint_entries: u64,
     pub checkpoint_bytes: u64,
     /// An append holds one entry, and more up to this size.
@@ -48,6 +50,7 @@ impl Tuning {
     pub fn of<M: Machine>() -> Self {
         Self {
             kept_entries: if M::HOLDS_RECORDS { 1 << 16 } else { 1 << 10 },
+            kept_command_bytes: 1 << 20,
             checkpoint_entries: 512,
             checkpoint_bytes: 2 << 20,
             append_bytes: 1 << 20,

@@ -58,6 +58,16 @@ pub(super) struct Floor {
     heard_dropped: LogIndex,
     /// Where the floor would be but for a follower, and when it goes there regardless.
     held: Option<(LogIndex, Moment)>,
+    commands: Commands,
+}
+
+/// Cuts a log of commands into stretches of equal size, and releases all but the last whole one.
+/// A checkpoint says all that they do, so they are kept only to spare a follower a snapshot.
+#[derive(Default)]
+struct Commands {
+    released: LogIndex,
+    stretch_end: LogIndex,
+    bytes_since: usize,
 }
 
 impl Floor {
@@ -68,6 +78,19 @@ impl Floor {
     /// This replica cannot lead before it has that entry, so nobody will read those rows.
     pub fn hear_of_drop(&mut self, through: LogIndex) {
         self.heard_dropped = self.heard_dropped.max(through);
+    }
+
+    /// Counts an entry that a machine without records has applied.
+    pub fn count_command(&mut self, entry: &Entry, stretch_bytes: usize) {
+        let commands = &mut self.commands;
+        commands.bytes_since += entry.payload.len();
+        if commands.bytes_since >= stretch_bytes {
+            *commands = Commands {
+                released: commands.stretch_end,
+                stretch_end: entry.index,
+                bytes_since: 0,
+            };
+        }
     }
 }
 
@@ -99,6 +122,7 @@ impl<M: Machine, T> Core<M, T> {
         let dropped = released
             .dropped
             .max(self.floor.heard_dropped)
+            .max(self.floor.commands.released)
             .min(log.applied);
         let (old_floor, old_trimmed) = (log.floor, log.trimmed);
         let floor = self.floor_towards(dropped.max(released.compacted));

@@ -131,6 +131,10 @@ impl<M: Machine, T> Core<M, T> {
                 EntryKind::Command | EntryKind::Records => self.machine.apply(&entry),
             }
             self.settle_writes(entry.index, entry.term);
+            if !M::HOLDS_RECORDS {
+                self.floor
+                    .count_command(&entry, self.tuning.kept_command_bytes);
+            }
             let end_offset = entry.span.end_offset;
             if self.leading.is_some() || self.followers_are_read() {
                 self.log().tail.push(entry, base_offset);

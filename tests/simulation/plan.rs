@@ -81,6 +81,7 @@ impl Plan {
             cache_bytes: pick(rng, &[0, 2 << 10, 1 << 20]),
             replica: replica::Tuning {
                 kept_entries: pick(rng, &[1, 1, 2, 6, 1000]),
+                kept_command_bytes: pick(rng, &[100, 1 << 20]),
                 checkpoint_entries: pick(rng, &[1, 4, 512]),
                 checkpoint_bytes: pick(rng, &[500, 1 << 20]),
                 append_bytes: pick(rng, &[1, 300, 1 << 20]),

@@ -31,6 +31,7 @@ const GROUP: GroupId = GroupId(2);
 /// An append holds one entry.
 const TUNING: Tuning = Tuning {
     kept_entries: 4,
+    kept_command_bytes: 1 << 20,
     checkpoint_entries: 4,
     checkpoint_bytes: 1 << 20,
     append_bytes: 1,
