@@ -1,12 +1,11 @@
-//! Drives the cleaner: one pass at a time, off the arbiters, and at a pace that leaves the node to
-//! its clients.
+//! Drives the cleaner: off the arbiters, and at a pace that leaves the node to its clients.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use parking_lot::Mutex;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
@@ -15,41 +14,98 @@ use crate::ids::GroupId;
 use crate::partition::{Effort, Partition, Pass};
 use crate::replica::{Cleaned, Replica};
 
-/// The share of `memory_budget` that a pass may use.
-const MEMORY_DIVISOR: usize = 12;
+/// A partition is small up to this share of `memory_budget`.
+const SMALL_DIVISOR: usize = 6;
 const STEP_BYTES: usize = 1 << 20;
 const MOST_BYTES_PER_SECOND: f64 = (128 << 20) as f64;
 /// After a pass fails, on a damaged row say, its partition is left alone for this long.
 const RETRY: Duration = Duration::from_secs(5);
 
+/// Each lane runs one pass at a time, so a small partition never waits for a huge one.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Lane {
+    Small,
+    Large,
+}
+
+impl Lane {
+    /// The share of `memory_budget` that a pass may use.
+    fn memory_divisor(self) -> usize {
+        match self {
+            Self::Small => 96,
+            Self::Large => 12,
+        }
+    }
+}
+
+/// What the lanes share.
+#[derive(Default)]
+struct Cleaner {
+    /// Partitions in hand. One that grows or shrinks in a pass would be in both lanes.
+    taken: Mutex<FxHashSet<GroupId>>,
+    /// Held through a step and the rest that it earns, so the lanes alternate at one pace.
+    owed_rest: tokio::sync::Mutex<Duration>,
+    /// The reports that stand or are on their way. A replica that is behind its leader would
+    /// otherwise repeat one until it had applied it.
+    reported: Arc<Mutex<FxHashMap<GroupId, Cleaned>>>,
+}
+
 impl Broker {
-    pub(super) async fn clean_partitions(self, mut wanted: watch::Receiver<Vec<GroupId>>) {
+    pub(super) async fn clean_partitions(self, wanted: watch::Receiver<Vec<GroupId>>) {
         metrics::describe_counter!("plait_cleaner_passes_total", "Passes of key compaction.");
         metrics::describe_counter!("plait_cleaner_read_bytes_total", "Read by key compaction.");
-        let reported = Arc::new(Mutex::new(FxHashMap::default()));
+        let cleaner = Cleaner::default();
+        tokio::join!(
+            self.clean_in_lane(&cleaner, Lane::Small, wanted.clone()),
+            self.clean_in_lane(&cleaner, Lane::Large, wanted),
+        );
+    }
+
+    fn lane_of(&self, replica: &Replica<Partition>) -> Lane {
+        let size_bytes = replica.peek(|status| status.view.size_bytes(status.span));
+        match size_bytes <= (self.settings.memory_budget_bytes / SMALL_DIVISOR) as u64 {
+            true => Lane::Small,
+            false => Lane::Large,
+        }
+    }
+
+    async fn clean_in_lane(
+        &self,
+        cleaner: &Cleaner,
+        lane: Lane,
+        mut wanted: watch::Receiver<Vec<GroupId>>,
+    ) {
         let mut failed = FxHashMap::<GroupId, Instant>::default();
         while wanted.changed().await.is_ok() {
             let groups = wanted.borrow_and_update().clone();
             failed.retain(|_, at| at.elapsed() < RETRY);
-            reported
-                .lock()
-                .retain(|group, _| self.hosted.partition(*group).is_some());
+            (cleaner.reported.lock()).retain(|group, _| self.hosted.partition(*group).is_some());
             for group in groups {
                 let Some(replica) = self.hosted.partition(group) else {
                     continue;
                 };
+                if self.lane_of(&replica) != lane || !cleaner.taken.lock().insert(group) {
+                    continue;
+                }
                 if !failed.contains_key(&group)
-                    && let Err(error) = self.clean(group, &replica).await
+                    && let Err(error) = self.clean(cleaner, lane, group, &replica).await
                 {
                     tracing::warn!(%group, "compaction will start over: {error:#}");
                     failed.insert(group, Instant::now());
                 }
-                self.report(group, &replica, &reported).await;
+                self.report(group, &replica, &cleaner.reported).await;
+                cleaner.taken.lock().remove(&group);
             }
         }
     }
 
-    async fn clean(&self, group: GroupId, replica: &Replica<Partition>) -> anyhow::Result<()> {
+    async fn clean(
+        &self,
+        cleaner: &Cleaner,
+        lane: Lane,
+        group: GroupId,
+        replica: &Replica<Partition>,
+    ) -> anyhow::Result<()> {
         const UNDONE: &str = "a row was repaired meanwhile, or the replica is gone";
         let (store, status) = (&self.hosted.site.store, replica.status());
         // What it writes takes space before what it drops gives any back.
@@ -57,14 +113,14 @@ impl Broker {
             return Ok(());
         }
         let effort = Effort {
-            memory_bytes: self.settings.memory_budget_bytes / MEMORY_DIVISOR,
+            memory_bytes: self.settings.memory_budget_bytes / lane.memory_divisor(),
             step_bytes: STEP_BYTES,
         };
         let mut pass = Pass::new(group, &status.view, status.rows, effort);
         ensure!(replica.rewrite(pass.opening()).await, UNDONE);
         store.barrier().await;
-        let mut rest = Duration::ZERO;
         while let Some(read) = pass.read() {
+            let mut rest = cleaner.owed_rest.lock().await;
             ensure!(store.has_space(), "the disk is down to its disk_reserve");
             let rows = store.read(read).await?;
             let bytes: usize = rows.iter().map(|row| row.payload.len()).sum();
@@ -74,7 +130,7 @@ impl Broker {
             let rewrite;
             (rewrite, pass) = step.await?;
             // At most half of a core, and a bounded share of the disk.
-            rest += began.elapsed().max(Duration::from_secs_f64(
+            *rest += began.elapsed().max(Duration::from_secs_f64(
                 bytes as f64 / MOST_BYTES_PER_SECOND,
             ));
 
@@ -83,16 +139,14 @@ impl Broker {
                 store.room().await;
                 ensure!(replica.rewrite(rewrite).await, UNDONE);
             }
-            if rest >= Duration::from_millis(2) {
-                sleep(std::mem::take(&mut rest)).await;
+            if *rest >= Duration::from_millis(2) {
+                sleep(std::mem::take(&mut *rest)).await;
             }
         }
         metrics::counter!("plait_cleaner_passes_total").increment(1);
         Ok(())
     }
 
-    /// `reported` holds the reports that stand or are on their way. A replica that is behind its
-    /// leader would otherwise repeat one until it had applied it.
     async fn report(
         &self,
         group: GroupId,

@@ -49,10 +49,7 @@ impl<M: Machine, T> Core<M, T> {
         if self.repairs.due_at.is_none_or(|at| self.now < at) {
             return;
         }
-        let gone = match M::HOLDS_RECORDS {
-            true => self.log().trimmed,
-            false => self.log().floor,
-        };
+        let gone = self.log().trimmed;
         self.repairs.wanted.retain(|&index| index > gone);
         let (wanted, resume_at) = (&self.repairs.wanted, self.repairs.resume_at);
         let round = wanted.range(resume_at..).chain(wanted.range(..resume_at));

@@ -3,7 +3,11 @@
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use kafka_protocol::messages::ProduceResponse;
+use kafka_protocol::messages::offset_commit_request::{
+    OffsetCommitRequestPartition, OffsetCommitRequestTopic,
+};
+use kafka_protocol::messages::{GroupId, OffsetCommitRequest, ProduceResponse};
+use kafka_protocol::protocol::StrBytes;
 use plait::ids::ProducerId;
 use plait::record::{Record, Sequence};
 
@@ -69,6 +73,41 @@ fn a_quiet_topic_does_not_pin_the_disk_that_a_busy_one_has_let_go() {
 #[ignore = "long"]
 fn nor_does_it_over_eight_gibibytes() {
     busy_beside_quiet(8192);
+}
+
+#[test]
+fn large_commits_are_dropped_from_the_journal_however_few_they_are() {
+    let cluster = Cluster::start(1);
+    let node = cluster.node(1);
+    cluster.create_topic(TOPIC, 50);
+    let mut wire = Wire::to_leader(node);
+    let note = StrBytes::from("n".repeat(4000));
+    let commit = |offset| {
+        let partitions = (0..50).map(|partition| {
+            OffsetCommitRequestPartition::default()
+                .with_partition_index(partition)
+                .with_committed_offset(offset)
+                .with_committed_metadata(Some(note.clone()))
+        });
+        let topic = OffsetCommitRequestTopic::default()
+            .with_name(wire::name(TOPIC))
+            .with_partitions(partitions.collect());
+        OffsetCommitRequest::default()
+            .with_group_id(GroupId("g".into()))
+            .with_generation_id_or_member_epoch(-1)
+            .with_topics(vec![topic])
+    };
+    for offset in 0..100 {
+        let answer = wire.call(8, &commit(offset));
+        assert_eq!(error(answer.topics[0].partitions[0].error_code), None);
+    }
+    // Of 19 MiB. After a restart, the figure cannot be one from before the last commit.
+    node.restart();
+    wait_for_metric(node, "plait_journal_live_bytes", |bytes| {
+        (1..3 * MIB).contains(&(bytes as u64))
+    });
+    let group = node.wait_for_ok("/v1/groups/g").json();
+    assert_eq!(group["partitions"][49]["committed_offset"], 99, "{group}");
 }
 
 #[test]
