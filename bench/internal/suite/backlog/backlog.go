@@ -50,18 +50,8 @@ func Run(ctx context.Context, systems []system.System, o Options) report.Page {
 	// With threads to spare, the producer waits for the kernel as another process would, and not
 	// for the reader's goroutines.
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + system.Size))
-	var results []result
-	var failures []error
-	for _, s := range systems {
-		log.Printf("%s: starting a cluster", s.Label)
-		r := result{System: s.Name, label: s.Label}
-		err := s.With(ctx, system.Needs{}, func(ctx context.Context, cluster *system.Cluster) error { return o.measure(ctx, cluster, &r) })
-		if err != nil {
-			failures = append(failures, fmt.Errorf("%s: %w", s.Label, err))
-		} else {
-			results = append(results, r)
-		}
-	}
+	blank := func(s system.System) result { return result{System: s.Name, label: s.Label} }
+	results, failures := system.MeasureEach(ctx, systems, blank, o.measure)
 	page := o.page(results)
 	page.Failures = failures
 	return page

@@ -32,6 +32,7 @@ type Options struct {
 
 // result has the figures of the worst node, and the restart of one.
 type result struct {
+	label           string
 	System          string  `json:"system"`
 	EmptyBytes      int64   `json:"empty_node_memory_bytes"`
 	CreateSeconds   float64 `json:"create_seconds"`
@@ -52,19 +53,13 @@ func Run(ctx context.Context, systems []system.System, o Options) report.Page {
 	table := report.Table{Header: []string{
 		"System", "Empty node MiB", "Creation s", "% of a core", "KiB a replica", "Restart: ready s", "Restart: healthy s",
 	}}
-	var results []result
-	for _, s := range systems {
-		r := result{System: s.Name}
-		err := s.With(ctx, system.Needs{}, func(ctx context.Context, cluster *system.Cluster) error { return o.measure(ctx, cluster, &r) })
-		if err != nil {
-			page.Failures = append(page.Failures, fmt.Errorf("%s: %w", s.Label, err))
-			continue
-		}
-		results = append(results, r)
-		table.Add(s.Label, report.Number(stats.MiB(r.EmptyBytes)), report.Number(r.CreateSeconds), report.Number(100*r.CoreShare),
+	blank := func(s system.System) result { return result{System: s.Name, label: s.Label} }
+	results, failures := system.MeasureEach(ctx, systems, blank, o.measure)
+	for _, r := range results {
+		table.Add(r.label, report.Number(stats.MiB(r.EmptyBytes)), report.Number(r.CreateSeconds), report.Number(100*r.CoreShare),
 			report.Number(r.BytesPerReplica/1024), report.Number(r.ReadySeconds), report.Number(r.HealthySeconds))
 	}
-	page.Tables, page.Data = []report.Table{table}, results
+	page.Tables, page.Data, page.Failures = []report.Table{table}, results, failures
 	return page
 }
 
