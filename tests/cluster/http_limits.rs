@@ -13,18 +13,24 @@ fn a_write_that_waits_for_memory_and_then_for_a_majority_is_refused_within_ten_s
     cluster.node(2).kill();
     cluster.node(3).kill();
     let node = cluster.node(1);
-    // Three of the large ones fill their lane for eight seconds. The next gets memory after five
-    // of its own, and by then a small one with more time left is ahead of it at the partition.
-    let large = 2 << 20;
-    let writes = [(0, large), (0, large), (0, large), (3, large), (7, 1)];
+    // The first four fill their share of memory for eight seconds. The next gets some after five
+    // of its own, and must then queue behind the last, which has more time left.
+    let (large, in_the_way) = (2 << 20, 60_000);
+    let writes = [
+        (0, large),
+        (0, large),
+        (0, large),
+        (0, 600_000),
+        (3, 220_000),
+        (7, in_the_way),
+    ];
     std::thread::scope(|scope| {
         for (after_seconds, bytes) in writes {
             scope.spawn(move || {
                 std::thread::sleep(Duration::from_secs(after_seconds));
                 let (body, began) = (vec![b'x'; bytes], Instant::now());
                 let Ok(reply) = node.try_request("POST", "/v1/topics/t/records", &body) else {
-                    // The small one is only there to be in the way.
-                    return assert_eq!(bytes, 1);
+                    return assert_eq!(bytes, in_the_way);
                 };
                 reply.expect(503);
                 assert!(
