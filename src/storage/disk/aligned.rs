@@ -1,8 +1,11 @@
 //! Memory that direct I/O accepts.
 
+use std::fs::File;
+use std::io;
 use std::ops::{Deref, DerefMut};
 
 use bytes::Bytes;
+use rustix::io::{Errno, pread};
 
 pub(super) const ALIGN_BYTES: usize = 4096;
 
@@ -15,11 +18,23 @@ pub struct Aligned {
 }
 
 impl Aligned {
-    pub fn zeroed(len: usize) -> Self {
-        let mut memory = vec![0; len + ALIGN_BYTES];
-        let start = to_boundary(&memory);
-        memory.truncate(start + len);
-        Self { memory, start }
+    /// Reads exactly `len` bytes, into memory that was not first zeroed.
+    pub(super) fn read_at(file: &File, offset: u64, len: usize) -> io::Result<Self> {
+        let mut buffer = Self::default();
+        buffer.make_room(len);
+        while buffer.len() < len {
+            let done = buffer.len();
+            let spare = &mut buffer.memory.spare_capacity_mut()[..len - done];
+            let count = match pread(file, spare, offset + done as u64) {
+                Ok(([], _)) => return Err(io::ErrorKind::UnexpectedEof.into()),
+                Ok((filled, _)) => filled.len(),
+                Err(Errno::INTR) => continue,
+                Err(error) => return Err(error.into()),
+            };
+            // SAFETY: the read has filled that much of the spare capacity.
+            unsafe { buffer.memory.set_len(buffer.memory.len() + count) };
+        }
+        Ok(buffer)
     }
 
     pub fn extend(&mut self, bytes: &[u8]) {

@@ -121,9 +121,9 @@ impl FileDisk {
     fn read_direct(&self, path: &Path, offset: u64, len: usize) -> io::Result<Bytes> {
         let file = self.open_direct(path, File::options().read(true))?;
         let skip = (offset % ALIGN_BYTES as u64) as usize;
-        let mut buffer = Aligned::zeroed((skip + len).next_multiple_of(ALIGN_BYTES));
-        match file.read_exact_at(&mut buffer, offset - skip as u64) {
-            Ok(()) => Ok(buffer.into_bytes().slice(skip..skip + len)),
+        let padded_len = (skip + len).next_multiple_of(ALIGN_BYTES);
+        match Aligned::read_at(&file, offset - skip as u64, padded_len) {
+            Ok(buffer) => Ok(buffer.into_bytes().slice(skip..skip + len)),
             Err(error) if error.kind() == ErrorKind::InvalidInput => read_cached(path, offset, len),
             Err(error) => Err(error),
         }

@@ -64,6 +64,14 @@ impl Reader {
         Ok(reading)
     }
 
+    /// Reads only as far as the group's checkpoint. Those rows are committed, so frames that have
+    /// yet to be indexed can drop or compact them, but never replace them.
+    pub fn read_checkpointed(&self, read: &Read) -> Result<Reading> {
+        let applied = head(&*self.shared.index, read.group)?.applied;
+        let within = *read.within.start()..=applied.min(*read.within.end());
+        self.read(&Read { within, ..*read })
+    }
+
     /// Adds the rows that a read takes to `wanted`.
     pub(super) fn select(&self, read: &Read, wanted: &mut Wanted) -> Result<()> {
         if read.within.is_empty() {

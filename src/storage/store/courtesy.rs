@@ -1,26 +1,20 @@
-//! Paces the reads of a backlog while the journal is being written, so that producers hardly
-//! notice them. A node that only reads is not held back.
+//! While the journal is being written, reads of a backlog go one at a time, so that a sync queues
+//! behind one at most. A node that only reads is not held back.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep_until};
+use tokio::sync::MutexGuard;
 
 /// The journal counts as in use for this long after a frame.
 const WRITES_LINGER: Duration = Duration::from_millis(100);
-/// Paced reads go one at a time, and each then leaves the disk alone for as long as it took, up
-/// to this.
-const LONGEST_REST: Duration = Duration::from_millis(20);
-/// Timers are no finer than this, so shorter rests are saved up.
-const SHORTEST_REST: Duration = Duration::from_millis(1);
-/// Each byte written lets one be read unpaced, or readers could fall behind for ever.
+/// Each byte written lets one be read out of turn, or readers could fall behind for ever.
 const MOST_CREDIT_BYTES: i64 = 16 << 20;
 
 #[derive(Default)]
 pub struct Courtesy {
     writes: Mutex<Writes>,
-    /// Held through a paced read and the rest before it.
-    owed_rest: tokio::sync::Mutex<Duration>,
+    line: tokio::sync::Mutex<()>,
 }
 
 #[derive(Default)]
@@ -49,19 +43,12 @@ impl Courtesy {
         has_credit
     }
 
-    pub async fn pace<R>(&self, bytes: usize, read: impl Future<Output = R>) -> R {
-        if self.waves_through(bytes) {
-            return read.await;
+    /// To be held through the read.
+    pub async fn turn(&self, bytes: usize) -> Option<MutexGuard<'_, ()>> {
+        match self.waves_through(bytes) {
+            true => None,
+            false => Some(self.line.lock().await),
         }
-        let mut owed_rest = self.owed_rest.lock().await;
-        if *owed_rest >= SHORTEST_REST {
-            sleep_until(Instant::now() + *owed_rest - SHORTEST_REST / 2).await;
-            *owed_rest = Duration::ZERO;
-        }
-        let began = Instant::now();
-        let outcome = read.await;
-        *owed_rest += began.elapsed().min(LONGEST_REST);
-        outcome
     }
 }
 
@@ -70,7 +57,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn reads_are_paced_only_while_they_outrun_the_writes() {
+    fn reads_take_turns_only_while_they_outrun_the_writes() {
         let courtesy = Courtesy::default();
         assert!(courtesy.waves_through(1 << 20), "nothing is being written");
 

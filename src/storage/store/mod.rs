@@ -20,12 +20,12 @@ use self::courtesy::Courtesy;
 use self::meters::Meters;
 use self::pipeline::Handover;
 use self::queue::{Job, Queue};
-use self::readers::ReadQueue;
+use self::readers::{Extent, ReadQueue};
 use self::upkeep::Alarm;
 use super::disk::FileDisk;
 use super::engine::{Parts, remember_damage};
 use super::error::{DiskError, Result};
-use super::{Entry, OpenError, Read, ReadError, RecoveredGroup, Tuning, Write};
+use super::{Entry, OpenError, Read, ReadError, RecoveredGroup, Seek, Tuning, Write};
 use crate::fault::{Switches, Vitals};
 use crate::ids::{GroupId, LogIndex};
 
@@ -195,13 +195,20 @@ impl Store {
 
     /// Reads on the reader pool. Sees every write that was synced before the call.
     pub async fn read(&self, read: Read) -> Result<Vec<Entry>, ReadError> {
-        self.hub.reads.ask(read, self.synced_frame()).await
+        self.hub
+            .reads
+            .ask(read, self.synced_frame(), Extent::Whole)
+            .await
     }
 
-    /// Reads for a consumer, giving way to writes.
+    /// Reads for a consumer, giving way to writes. A read from an offset may end early.
     pub async fn read_backlog(&self, read: Read) -> Result<Vec<Entry>, ReadError> {
-        let bytes = read.max_bytes;
-        self.hub.courtesy.pace(bytes, self.read(read)).await
+        let extent = match read.seek {
+            Seek::Offset(_) => Extent::Some,
+            _ => Extent::Whole,
+        };
+        let _turn = self.hub.courtesy.turn(read.max_bytes).await;
+        self.hub.reads.ask(read, self.synced_frame(), extent).await
     }
 
     /// The number of the last synced frame. It never falls, across restarts too.

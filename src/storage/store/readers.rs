@@ -8,7 +8,7 @@ use parking_lot::RwLock;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 use super::Hub;
-use crate::storage::engine::Reader;
+use crate::storage::engine::{Reader, Reading};
 use crate::storage::error::{DiskError, Result};
 use crate::storage::{Entry, Read, ReadError};
 
@@ -22,10 +22,18 @@ pub struct ReadQueue {
     receiver: Receiver<Request>,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Extent {
+    Whole,
+    /// The caller comes back for more, so rows up to the group's checkpoint will do.
+    Some,
+}
+
 struct Request {
     read: Read,
     /// The frame that must be indexed first.
     after_frame: u64,
+    extent: Extent,
     reply: oneshot::Sender<Result<Vec<Entry>, ReadError>>,
     _turn: OwnedSemaphorePermit,
 }
@@ -44,12 +52,18 @@ impl ReadQueue {
         }
     }
 
-    pub async fn ask(&self, read: Read, after_frame: u64) -> Result<Vec<Entry>, ReadError> {
+    pub async fn ask(
+        &self,
+        read: Read,
+        after_frame: u64,
+        extent: Extent,
+    ) -> Result<Vec<Entry>, ReadError> {
         let turn = self.turns.clone().acquire_owned().await;
         let (reply, answer) = oneshot::channel();
         let request = Request {
             read,
             after_frame,
+            extent,
             reply,
             _turn: turn.map_err(|_| stopped())?,
         };
@@ -69,13 +83,29 @@ impl ReadQueue {
     }
 }
 
+/// `None` if the caller has given up, or the store has stopped.
+fn read(hub: &Hub, reader: &Reader, request: &Request) -> Option<Result<Reading>> {
+    if request.reply.is_closed() {
+        return None;
+    }
+    // Waiting would wake the index for every read of a backlog.
+    if request.extent == Extent::Some {
+        match reader.read_checkpointed(&request.read) {
+            Ok(reading) if reading.entries.is_empty() || reading.damaged.is_some() => {}
+            outcome => return Some(outcome),
+        }
+    }
+    let is_indexed = hub.handover.wait_for(request.after_frame);
+    is_indexed.then(|| reader.read(&request.read))
+}
+
 pub fn serve(hub: &Hub, reader: Reader) -> Result<()> {
     for request in &hub.reads.receiver {
-        if request.reply.is_closed() || !hub.handover.wait_for(request.after_frame) {
-            continue;
-        }
         let started = Instant::now();
-        let answer = match reader.read(&request.read) {
+        let Some(outcome) = read(hub, &reader, &request) else {
+            continue;
+        };
+        let answer = match outcome {
             Ok(reading) => {
                 hub.meters.count_read(&reading.entries, started.elapsed());
                 if let Some(damage) = reading.damaged {

@@ -116,6 +116,35 @@ async fn random_work_matches_the_model_across_restarts_while_reclaim_runs() {
 }
 
 #[tokio::test]
+async fn a_consumer_never_reads_a_row_that_an_unindexed_frame_has_replaced() {
+    let node = Node::new();
+    let (store, _) = node.open().unwrap();
+    store.write(applied(A, entries(1..=8, 1000)), None);
+    store.write(change(A, Change::Append(entries(9..=12, 1000))), None);
+    store.barrier().await;
+    assert_eq!(store.read(from_index(A, 0)).await.unwrap().len(), 12);
+
+    let replacements = Vec::from_iter((9..=12).map(|index| entry(index, 2, 1000)));
+    store.write(applied(A, replacements.clone()), None);
+    store.barrier().await;
+    let mut found = Vec::new();
+    while found.len() < 11 {
+        let offset = found
+            .last()
+            .map_or(Offset(0), |it: &Entry| it.span.end_offset);
+        let seek = Seek::Offset(offset);
+        let read = store.read_backlog(Read {
+            seek,
+            ..from_index(A, 0)
+        });
+        let rows = read.await.unwrap();
+        assert!(!rows.is_empty());
+        found.extend(rows);
+    }
+    assert_eq!(found, [entries(2..=8, 1000), replacements].concat());
+}
+
+#[tokio::test]
 async fn closing_syncs_what_is_queued_in_order_and_drops_what_comes_later() {
     let node = Node::new();
     let (store, _) = node.open().unwrap();
