@@ -55,6 +55,16 @@ pub struct ConnectionSlot {
     _permit: OwnedSemaphorePermit,
 }
 
+/// How one budget is used.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Pressure {
+    pub held_bytes: usize,
+    pub limit_bytes: usize,
+    pub waiters: usize,
+    /// Leases that have ever had to wait.
+    pub waits: u64,
+}
+
 impl Admission {
     /// `in_flight_bytes` is the share of the memory budget for requests and replies. Raises the
     /// process's limit on file descriptors as far as it may.
@@ -77,6 +87,14 @@ impl Admission {
     /// The setting, or what the limit on file descriptors leaves of it.
     pub fn max_connections(&self) -> usize {
         self.max_connections
+    }
+
+    pub fn pressures(&self) -> [(&'static str, Pressure); 3] {
+        [
+            ("requests", self.requests.pressure()),
+            ("workspace", self.workspace.pressure()),
+            ("replies", self.replies.pressure()),
+        ]
     }
 
     /// `None` if the node has all the connections that it may.
@@ -215,6 +233,18 @@ impl Drop for Lease {
 struct Budget([Arc<Lane>; 3]);
 
 impl Budget {
+    fn pressure(&self) -> Pressure {
+        let mut sum = Pressure::default();
+        for lane in &self.0 {
+            let state = lane.state.lock();
+            sum.held_bytes += state.held_bytes;
+            sum.limit_bytes += lane.capacity_bytes;
+            sum.waiters += state.queue.len();
+            sum.waits += state.arrivals;
+        }
+        sum
+    }
+
     fn lane(&self, bytes: usize) -> &Arc<Lane> {
         &self.0[usize::from(bytes > SMALL_BYTES) + usize::from(bytes > MEDIUM_BYTES)]
     }

@@ -49,9 +49,11 @@ pub(super) enum Call {
     /// To a shard, about a group. The answer follows the reply.
     #[n(30)]
     Group(#[n(0)] GroupId, #[n(1)] String, #[n(2)] GroupCall),
-    /// The starts and high watermarks of those of these partitions that the node leads.
+    /// What the node's replicas of these partitions hold.
     #[n(31)]
-    Ends(#[n(0)] Vec<GroupId>),
+    Holdings(#[n(0)] Vec<GroupId>),
+    #[n(131)]
+    Backlogs(#[n(0)] Vec<(GroupId, Offset)>),
     #[n(5)]
     Locate(#[n(0)] GroupId, #[n(1)] Landmark, #[n(2)] Option<Term>),
     #[n(20)]
@@ -141,7 +143,8 @@ impl Broker {
                 Ok(answer) => pack(&Ok::<(), Error>(()), vec![answer]),
                 Err(error) => reply::<()>(Err(error)),
             },
-            Call::Ends(partitions) => reply(Ok(self.ends_here(partitions))),
+            Call::Holdings(partitions) => reply(Ok(self.holdings_here(partitions).await)),
+            Call::Backlogs(positions) => reply(Ok(self.backlogs_here(positions).await)),
             Call::DeleteRecords(group, before) => {
                 reply(self.delete_records_here(group, before).await)
             }

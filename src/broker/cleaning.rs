@@ -52,8 +52,6 @@ struct Cleaner {
 
 impl Broker {
     pub(super) async fn clean_partitions(self, wanted: watch::Receiver<Vec<GroupId>>) {
-        metrics::describe_counter!("plait_cleaner_passes_total", "Passes of key compaction.");
-        metrics::describe_counter!("plait_cleaner_read_bytes_total", "Read by key compaction.");
         let cleaner = Cleaner::default();
         tokio::join!(
             self.clean_in_lane(&cleaner, Lane::Small, wanted.clone()),

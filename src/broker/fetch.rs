@@ -79,6 +79,13 @@ impl Fetched {
         self.records.iter().map(Bytes::len).sum()
     }
 
+    /// The offsets that the batches span, from the one asked for on.
+    fn records_from(&self, offset: Offset) -> u64 {
+        let last_run = self.records.last().cloned().unwrap_or_default();
+        let last = Batch::split(last_run).flatten().last();
+        last.map_or(0, |last| (last.header().end_offset().0 - offset.0) as u64)
+    }
+
     fn nothing(status: &Status<View>) -> Self {
         Self {
             records: Vec::new(),
@@ -274,6 +281,8 @@ impl Broker {
                 Some(gap) => vec![gap],
                 None => batches(entries, &wanted, must_progress)?,
             };
+            let records = fetched.records_from(wanted.offset);
+            replica.meter().count_read(records, fetched.size_bytes());
         }
         Ok(fetched)
     }
@@ -293,9 +302,11 @@ impl Broker {
             seek,
             max_bytes,
         };
-        match replica.tail().read(&read) {
-            Some(entries) if !entries.is_empty() => Ok(entries),
-            _ => Box::pin(self.entries_from_disk(read)).await,
+        let cached = replica.tail().read(&read).filter(|it| !it.is_empty());
+        replica.meter().count_lookup(cached.is_some());
+        match cached {
+            Some(entries) => Ok(entries),
+            None => Box::pin(self.entries_from_disk(read)).await,
         }
     }
 

@@ -1,29 +1,22 @@
 //! Listing, describing, seeking and deleting groups, from any node.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Range;
+use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
-use futures_util::future::{join_all, try_join_all};
-use rustc_hash::FxHashMap;
-use tokio::time::{Instant, timeout};
+use futures_util::future::try_join_all;
+use tokio::time::Instant;
 
-use super::calls::Call;
 use super::group_calls::GroupCall;
 use super::routing::PATIENCE;
 use super::{Broker, Error, Topic};
 use crate::auth::Principal;
-use crate::cluster::ClusterState;
+use crate::cluster::{ClusterState, Placement};
 use crate::groups::membership::Leave;
 use crate::groups::offsets::{Mark, Seek};
 use crate::groups::{
     Denial, MemberSummary, Phase, Protocol, Slot, Summary, Who, check_name, roll_call,
 };
-use crate::ids::{GroupId, NodeId, Offset, PartitionIndex, Service, Timestamp};
-
-/// A report goes out without the part of a node that takes longer than this.
-const REPORT_PATIENCE: Duration = Duration::from_secs(1);
+use crate::ids::{NodeId, Offset, PartitionIndex, Service, Timestamp};
 
 #[derive(Clone, Debug)]
 pub struct GroupView {
@@ -65,10 +58,8 @@ impl Progress {
         Some(end.0.saturating_sub(committed.0).max(0) as u64)
     }
 
-    fn group(&self) -> Option<GroupId> {
-        self.topic
-            .partition(self.partition)
-            .map(|placed| placed.group)
+    pub(super) fn placement(&self) -> Option<&Placement> {
+        self.topic.partition(self.partition)
     }
 }
 
@@ -81,22 +72,6 @@ impl Broker {
             .map(|shard| self.at_shard(shard, "", GroupCall::List(true), deadline));
         let lists: Vec<Vec<Summary>> = try_join_all(lists).await?;
         Ok(self.views(lists.into_iter().flatten()).await)
-    }
-
-    /// The same for metrics. It wakes no Raft group, waits for no election, and leaves out the
-    /// groups of a coordinator that does not answer. Says whether all did.
-    pub async fn group_lags(&self, _who: &Principal) -> (Vec<GroupView>, bool) {
-        let lists = Service::Groups.shards().map(|shard| async move {
-            let list =
-                self.at_shard::<Vec<Summary>>(shard, "", GroupCall::List(false), Instant::now());
-            timeout(REPORT_PATIENCE, list).await.ok()?.ok()
-        });
-        let lists = join_all(lists).await;
-        let is_whole = lists.iter().all(Option::is_some);
-        (
-            self.views(lists.into_iter().flatten().flatten()).await,
-            is_whole,
-        )
     }
 
     pub async fn group(&self, _who: &Principal, name: &str) -> Result<GroupView, Error> {
@@ -145,6 +120,21 @@ impl Broker {
     }
 
     async fn views(&self, summaries: impl IntoIterator<Item = Summary>) -> Vec<GroupView> {
+        let mut views = self.views_without_ends(summaries);
+        let read = views.iter().flat_map(|view| &view.partitions);
+        let groups = read.filter_map(|progress| Some(progress.placement()?.group));
+        let bounds = self.bounds(groups.collect()).await;
+        for progress in views.iter_mut().flat_map(|view| &mut view.partitions) {
+            let kept = progress.placement().and_then(|it| bounds.get(&it.group));
+            progress.end = kept.map(|kept| kept.end);
+        }
+        views
+    }
+
+    pub(super) fn views_without_ends(
+        &self,
+        summaries: impl IntoIterator<Item = Summary>,
+    ) -> Vec<GroupView> {
         let state = self.hosted.state();
         let mut views = Vec::from_iter(
             summaries
@@ -152,15 +142,6 @@ impl Broker {
                 .map(|summary| self.view(summary, &state)),
         );
         views.sort_by(|a, b| a.name.cmp(&b.name));
-        let read = views.iter().flat_map(|view| &view.partitions);
-        let bounds = self
-            .bounds(read.filter_map(Progress::group).collect())
-            .await;
-        for progress in views.iter_mut().flat_map(|view| &mut view.partitions) {
-            progress.end = progress
-                .group()
-                .and_then(|group| Some(bounds.get(&group)?.end));
-        }
         views
     }
 
@@ -195,40 +176,5 @@ impl Broker {
             members: summary.members,
             partitions,
         }
-    }
-
-    /// From each partition's start to its high watermark, with one call to each node that leads some.
-    pub(super) async fn bounds(
-        &self,
-        partitions: BTreeSet<GroupId>,
-    ) -> FxHashMap<GroupId, Range<Offset>> {
-        let mut by_node = BTreeMap::<NodeId, Vec<GroupId>>::new();
-        for group in partitions {
-            if let Some(leader) = self.leader(group) {
-                by_node.entry(leader.node).or_default().push(group);
-            }
-        }
-        let asked = by_node.into_iter().map(|(node, groups)| async move {
-            if node == self.node() {
-                return Some(self.ends_here(groups));
-            }
-            let call = self.call(node, Call::Ends(groups), Vec::new());
-            Some(timeout(REPORT_PATIENCE, call).await.ok()?.ok()?.0)
-        });
-        join_all(asked)
-            .await
-            .into_iter()
-            .flatten()
-            .flatten()
-            .collect()
-    }
-
-    pub(super) fn ends_here(&self, partitions: Vec<GroupId>) -> Vec<(GroupId, Range<Offset>)> {
-        let each = partitions.into_iter().filter_map(|group| {
-            let status = self.hosted.partition(group)?.status();
-            let kept = status.view.start_offset()..status.span.end_offset;
-            status.serving.then_some((group, kept))
-        });
-        each.collect()
     }
 }

@@ -13,7 +13,7 @@ use crate::cluster::{ClusterState, Controller};
 use crate::ids::{GroupId, LogIndex, ReplicaId};
 use crate::partition::Partition;
 use crate::peer::Sessions;
-use crate::replica::{Core, Desired, Envelope, Input, Machine, Replica, Site, Ticket};
+use crate::replica::{Core, Desired, Envelope, Input, Machine, Meter, Replica, Site, Ticket};
 
 /// How often a node that is leaving looks at a group that it still leads.
 const HAND_OVER_POLL: Duration = Duration::from_millis(2);
@@ -23,6 +23,7 @@ trait AnyReplica: Any + Send + Sync {
     fn id(&self) -> ReplicaId;
     fn notify(&self, notice: Notice);
     fn has_left(&self) -> bool;
+    fn meter(&self) -> Arc<Meter>;
 }
 
 enum Notice {
@@ -52,6 +53,10 @@ impl<M: Machine> AnyReplica for Replica<M> {
 
     fn has_left(&self) -> bool {
         self.status().has_left
+    }
+
+    fn meter(&self) -> Arc<Meter> {
+        self.meter().clone()
     }
 }
 
@@ -96,6 +101,10 @@ impl Hosted {
 
     pub fn partition(&self, group: GroupId) -> Option<Arc<Replica<Partition>>> {
         self.replica(group)
+    }
+
+    pub fn meter(&self, group: GroupId) -> Option<Arc<Meter>> {
+        Some(self.replicas.read().get(&group)?.meter())
     }
 
     pub fn start<M: Machine>(&self, core: Core<M, Ticket<M>>) {

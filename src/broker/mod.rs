@@ -5,12 +5,14 @@ mod access;
 mod accumulator;
 mod admission;
 mod alter;
+mod backlog;
 mod calls;
 mod cleaning;
 mod coordinator;
 mod courier;
 mod error;
 mod fetch;
+mod figures;
 mod first_use;
 mod gather;
 mod group_calls;
@@ -20,6 +22,7 @@ mod health;
 mod hosted;
 mod idempotency;
 mod key_budget;
+mod lag;
 mod leadership;
 mod leases;
 mod locate;
@@ -32,6 +35,7 @@ mod retention;
 mod routing;
 mod space;
 mod submit;
+mod survey;
 mod sweep;
 mod topics;
 mod usage;
@@ -47,10 +51,12 @@ use tokio::sync::{Mutex, Semaphore};
 pub use admission::{Admission, ConnectionSlot, Lease};
 pub use error::{Error, Leader};
 pub use fetch::{FetchPartition, Fetched};
+pub use figures::{NodeFigures, TopicFigures};
 pub use groups::{GroupView, Progress};
 pub use health::{Health, NodeHealth};
 pub use hosted::Hosted;
 pub use idempotency::IdempotencyKey;
+pub use lag::{ClusterFigures, GroupLag};
 pub use leadership::Transfer;
 pub use leases::Standing;
 pub use locate::{Landmark, Located, TermEnd};
@@ -58,6 +64,7 @@ pub use nodes::{ClusterView, Fault};
 pub use produce::Appended;
 pub use routing::Reach;
 pub use submit::{Fates, Receipt, Submission};
+pub use survey::{Holding, TopicSurvey};
 pub use topics::{PartitionView, TopicRef};
 pub use usage::Volume;
 pub use watch::Watch;
@@ -81,6 +88,8 @@ pub struct Shared {
     /// Producer ids that the controller has set aside for this node.
     producer_ids: Mutex<Range<i64>>,
     decompressions: Arc<Semaphore>,
+    bookmarks: backlog::Bookmarks,
+    ledger: figures::Ledger,
     lanes: accumulator::Lanes,
     seats: coordinator::Seats,
     matcher: patterns::Matcher,
@@ -119,6 +128,8 @@ impl Broker {
             admission,
             producer_ids: Mutex::new(0..0),
             decompressions: Arc::new(Semaphore::new(cores.max(2))),
+            bookmarks: Default::default(),
+            ledger: Default::default(),
             lanes: Default::default(),
             seats: Default::default(),
             matcher: Default::default(),

@@ -41,6 +41,7 @@ pub fn settings(values: Values, written: Vec<Written>) -> Result<Settings, Error
         max_connections: values.max_connections,
         producer_expiry: values.producer_expiry,
         group_expiry: values.group_expiry,
+        metrics_limit: values.metrics_limit,
         written,
     })
 }

@@ -112,6 +112,8 @@ declare! {
     producer_expiry("DURATION", parse::duration): std::time::Duration = "24h";
     /// How long a group may be idle before it is deleted, if retention has passed its offsets
     group_expiry("DURATION", parse::duration): std::time::Duration = "7d";
+    /// The most topics, partitions, groups or offsets, each, that get series in the metrics
+    metrics_limit("COUNT", parse::count): usize = "50000";
     /// error, warn, info, debug or trace, with any exceptions: info,plait::storage=debug
     log_level("FILTER", parse::log_filter): String = "info";
     /// text or json

@@ -48,6 +48,7 @@ pub struct Settings {
     pub max_connections: usize,
     pub producer_expiry: Duration,
     pub group_expiry: Duration,
+    pub metrics_limit: usize,
     pub written: Vec<Written>,
 }
 

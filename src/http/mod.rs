@@ -14,6 +14,7 @@ mod follow;
 mod gate;
 mod groups;
 mod hosts;
+mod metrics;
 mod offload;
 mod openapi;
 mod page;
@@ -125,7 +126,8 @@ fn routes(app: &mut ServiceConfig) {
         .service(at("/health/live").get(status::live).head(status::live))
         .service(at("/health/ready").get(status::ready).head(status::ready))
         .service(at("/openapi.json").get(openapi::describe))
-        .service(at("/metrics").get(status::metrics));
+        .service(at("/metrics/cluster").get(metrics::of_cluster))
+        .service(at("/metrics").get(metrics::of_node));
 }
 
 fn at(path: &'static str) -> Resource {

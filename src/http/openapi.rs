@@ -7,7 +7,7 @@ use actix_web::http::header::ContentType;
 use serde_json::{Value, json};
 use utoipa::{OpenApi, ToSchema};
 
-use super::{admin, groups, poll, produce, read, retention, status, topics};
+use super::{admin, groups, metrics, poll, produce, read, retention, status, topics};
 use crate::client::{Manifest, Problem, Stuck};
 use crate::ids::{Offset, PartitionIndex, Timestamp};
 
@@ -40,7 +40,8 @@ use crate::ids::{Offset, PartitionIndex, Timestamp};
         status::live,
         status::ready,
         status::cluster,
-        status::metrics,
+        metrics::of_node,
+        metrics::of_cluster,
         status::inject,
         describe,
     ),

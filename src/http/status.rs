@@ -1,4 +1,4 @@
-//! Health, metrics and injected faults.
+//! Health and injected faults.
 
 use std::time::Duration;
 
@@ -12,7 +12,6 @@ use super::caller::Caller;
 use super::query::Query;
 use super::{Failure, Reply, transfer};
 use crate::broker::{Fault, Health};
-use crate::telemetry::render_metrics;
 
 /// Whether the process runs
 #[utoipa::path(method(get, head), path = "/health/live", responses((status = 200, body = Object)))]
@@ -39,16 +38,6 @@ pub async fn cluster(caller: Caller) -> HttpResponse {
         StatusCode::OK,
         &caller.broker.health(&caller.who),
     )
-}
-
-/// This node's metrics, for Prometheus
-// Takes no turn and no lease, since an overloaded node is the one that must be scraped.
-#[utoipa::path(get, path = "/metrics", responses((status = 200, body = String)))]
-pub async fn metrics() -> actix_web::Result<HttpResponse> {
-    let text = actix_web::web::block(render_metrics).await?;
-    Ok(HttpResponse::Ok()
-        .content_type("text/plain; version=0.0.4; charset=utf-8")
-        .body(text))
 }
 
 #[derive(Deserialize, utoipa::ToSchema)]

@@ -137,16 +137,21 @@ pub async fn read_document<T: DeserializeOwned>(
 /// A JSON reply, charged to the budget if it is large.
 pub fn json(broker: &Broker, status: StatusCode, document: &impl Serialize) -> HttpResponse {
     let bytes = Bytes::from(serde_json::to_vec(document).expect("documents serialise"));
-    let body = match bytes.len() {
-        ..=CHUNK_BYTES => BoxBody::new(bytes),
-        length => BoxBody::new(Outgoing::new(
-            Body::from_iter([bytes]),
-            broker.admission().overdraw_reply(length),
-        )),
-    };
     HttpResponse::build(status)
         .content_type(ContentType::json())
-        .body(body)
+        .body(charged(broker, vec![bytes]))
+}
+
+/// A body that exists already, charged to the budget if it is large.
+pub fn charged(broker: &Broker, mut pieces: Vec<Bytes>) -> BoxBody {
+    match pieces.iter().map(Bytes::len).sum() {
+        ..=CHUNK_BYTES if pieces.len() == 1 => BoxBody::new(pieces.remove(0)),
+        ..=CHUNK_BYTES => BoxBody::new(pieces.concat()),
+        length => BoxBody::new(Outgoing::new(
+            Body::from_iter(pieces),
+            broker.admission().overdraw_reply(length),
+        )),
+    }
 }
 
 /// A reply on its way to a client. If the client stalls while others wait for memory, the rest of

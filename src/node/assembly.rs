@@ -60,6 +60,7 @@ pub(super) async fn start(
         if !dir.identity().has_store && Store::exists(&dir.path) {
             let kept = Store::set_aside(&dir.path).context("cannot set the old files aside")?;
             tracing::warn!("keeping the old files in {kept:?} until this node has refilled");
+            metrics::counter!("plait_storage_set_aside_total").increment(1);
         }
         let own = ReplicaId::new(settings.node_id, serial);
         let slot = slot.clone();

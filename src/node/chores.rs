@@ -42,6 +42,7 @@ pub(super) fn start(
     actix::spawn(broker.clone().keep_group_timers());
     actix::spawn(broker.clone().keep_room_for_groups());
     actix::spawn(broker.clone().look_after_partitions());
+    actix::spawn(broker.clone().log_leadership());
     actix::spawn(settle_in(broker.clone(), dir.clone()));
 }
 

@@ -16,6 +16,7 @@ use super::handle::Published;
 use super::leaders::{Claim, LeaderBoard};
 use super::machine::Machine;
 use super::message::{Envelope, Message};
+use super::meter::{Meter, SiteMeters};
 use super::requests::Refusal;
 use crate::ids::{GroupId, Moment, NodeId, ReplicaId};
 use crate::peer::{Lane, Peers, SendError, Sessions};
@@ -37,7 +38,7 @@ pub struct Site {
     pub(super) replica_count: AtomicU32,
     catch_up: Semaphore,
     on_lost_data: Box<dyn Fn(GroupId) + Send + Sync>,
-    elections: metrics::Counter,
+    meters: SiteMeters,
 }
 
 impl Site {
@@ -47,7 +48,6 @@ impl Site {
         peers: Peers,
         on_lost_data: Box<dyn Fn(GroupId) + Send + Sync>,
     ) -> Self {
-        metrics::describe_counter!("plait_elections_total", "Elections won on this node.");
         Self {
             node,
             store,
@@ -57,7 +57,7 @@ impl Site {
             replica_count: AtomicU32::new(0),
             catch_up: Semaphore::new(CATCH_UP_READS),
             on_lost_data,
-            elections: metrics::counter!("plait_elections_total"),
+            meters: SiteMeters::register(),
         }
     }
 
@@ -75,7 +75,7 @@ impl Site {
 
     fn announce(&self, claim: Claim) {
         if claim.version == 0 {
-            self.elections.increment(1);
+            self.meters.elections.increment(1);
         }
         // Listed first, so that a session which begins meanwhile finds it there.
         self.leaders
@@ -101,16 +101,29 @@ pub(super) struct ReplicaActor<M: Machine> {
     core: Core<M, Ticket<M>>,
     site: Arc<Site>,
     published: Arc<Published<M::View>>,
-    on_sync: Arc<dyn Synced>,
+    mailbox: Arc<Mailbox<M>>,
     flush_is_coming: bool,
     timer: Option<(Moment, SpawnHandle)>,
     /// Followers whose links are full.
     blocked: Vec<ReplicaId>,
 }
 
-impl<M: Machine> Synced for Addr<ReplicaActor<M>> {
+/// The way to an actor for its inputs, which counts those that wait.
+pub(super) struct Mailbox<M: Machine> {
+    pub address: Addr<ReplicaActor<M>>,
+    pub meter: Arc<Meter>,
+}
+
+impl<M: Machine> Mailbox<M> {
+    pub fn post(&self, input: Input<M, Ticket<M>>) {
+        self.meter.posted();
+        self.address.do_send(Mail::Input(input));
+    }
+}
+
+impl<M: Machine> Synced for Mailbox<M> {
     fn synced(&self, token: u64) {
-        self.do_send(Mail::Input(Input::Synced(token)));
+        self.post(Input::Synced(token));
     }
 }
 
@@ -119,13 +132,13 @@ impl<M: Machine> ReplicaActor<M> {
         core: Core<M, Ticket<M>>,
         site: Arc<Site>,
         published: Arc<Published<M::View>>,
-        address: Addr<Self>,
+        mailbox: Mailbox<M>,
     ) -> Self {
         Self {
             core,
             site,
             published,
-            on_sync: Arc::new(address),
+            mailbox: Arc::new(mailbox),
             flush_is_coming: false,
             timer: None,
             blocked: Vec::new(),
@@ -147,11 +160,13 @@ impl<M: Machine> ReplicaActor<M> {
         self.core.set_crowd(crowd);
         let effects = self.core.flush(now);
         self.published.set(self.core.status());
+        self.core.report(&self.mailbox.meter, &self.site.meters);
         for effect in effects {
             match effect {
                 Effect::Send(envelope) => self.send(envelope, ctx),
                 Effect::Write(write, token) => {
-                    let notify = token.map(|token| (self.on_sync.clone(), token));
+                    let notify =
+                        token.map(|token| (self.mailbox.clone() as Arc<dyn Synced>, token));
                     self.site.store.write(write, notify);
                 }
                 Effect::Read(read, purpose) => self.read(read, purpose, ctx),
@@ -194,6 +209,7 @@ impl<M: Machine> ReplicaActor<M> {
                 return;
             }
             self.blocked.push(to);
+            self.site.meters.pauses.increment(1);
             let site = self.site.clone();
             let room = async move { site.peers.room(to.node()).await };
             ctx.spawn(room.into_actor(self).map(move |(), actor, ctx| {
@@ -233,7 +249,10 @@ impl<M: Machine> Handler<Mail<M>> for ReplicaActor<M> {
             return;
         }
         match mail {
-            Mail::Input(input) => self.step(input, ctx),
+            Mail::Input(input) => {
+                self.mailbox.meter.received();
+                self.step(input, ctx);
+            }
             Mail::Flush => self.flush(ctx),
             Mail::Destroy => {
                 let write = Write {

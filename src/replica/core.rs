@@ -16,6 +16,7 @@ use super::log::Log;
 use super::machine::Machine;
 use super::membership::Desired;
 use super::message::{Body, Envelope};
+use super::meter::Notes;
 use super::ready::Unsynced;
 use super::repair::Repairs;
 use super::requests::{Ask, Refusal, Requests};
@@ -173,6 +174,7 @@ pub struct Core<M: Machine, T> {
     pub(super) staged_through: Option<LogIndex>,
     pub(super) repairs: Repairs,
     pub(super) floor: Floor,
+    pub(super) notes: Notes,
     pub(super) effects: Vec<Effect<M, T>>,
 }
 
@@ -240,6 +242,7 @@ impl<M: Machine, T> Core<M, T> {
             staged_through: stored.staged_through,
             repairs: Repairs::default(),
             floor: Floor::default(),
+            notes: Notes::default(),
             effects,
         })
     }

@@ -3,14 +3,15 @@
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 
-use actix::{Actor, Addr, ArbiterHandle, AsyncContext};
+use actix::{Actor, ArbiterHandle, AsyncContext};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 
-use super::actor::{Mail, ReplicaActor, Site, Ticket};
+use super::actor::{Mail, Mailbox, ReplicaActor, Site, Ticket};
 use super::core::{Core, Input, Status};
 use super::floor::Rewrite;
 use super::machine::Machine;
+use super::meter::Meter;
 use super::requests::{Ask, Refusal};
 use crate::ids::{GroupId, ReplicaId};
 use crate::storage::Tail;
@@ -49,7 +50,7 @@ impl<V> Published<V> {
 
 pub struct Replica<M: Machine> {
     id: ReplicaId,
-    address: Addr<ReplicaActor<M>>,
+    mailbox: Mailbox<M>,
     published: Arc<Published<M::View>>,
     tail: Tail,
 }
@@ -61,13 +62,16 @@ impl<M: Machine> Replica<M> {
         let published = Arc::new(Published(status, core.group()));
         let shared = published.clone();
         let core = Box::new(core);
+        let meter = Arc::<Meter>::default();
+        let own_meter = meter.clone();
         site.replica_count.fetch_add(1, Ordering::Relaxed);
         let address = ReplicaActor::start_in_arbiter(arbiter, move |ctx| {
-            ReplicaActor::new(*core, site, shared, ctx.address())
+            let (address, meter) = (ctx.address(), own_meter);
+            ReplicaActor::new(*core, site, shared, Mailbox { address, meter })
         });
         Self {
             id,
-            address,
+            mailbox: Mailbox { address, meter },
             published,
             tail,
         }
@@ -81,8 +85,12 @@ impl<M: Machine> Replica<M> {
         &self.tail
     }
 
+    pub fn meter(&self) -> &Arc<Meter> {
+        &self.mailbox.meter
+    }
+
     pub fn tell(&self, input: Input<M, Ticket<M>>) {
-        self.address.do_send(Mail::Input(input));
+        self.mailbox.post(input);
     }
 
     /// The request is queued before this returns, so requests are decided in the order made.
@@ -142,11 +150,11 @@ impl<M: Machine> Replica<M> {
 
     /// Deletes the replica's data, and stops its actor.
     pub fn destroy(&self) {
-        self.address.do_send(Mail::Destroy);
+        self.mailbox.address.do_send(Mail::Destroy);
     }
 
     /// Makes the actor panic, as a drill.
     pub fn panic(&self) {
-        self.address.do_send(Mail::Panic);
+        self.mailbox.address.do_send(Mail::Panic);
     }
 }

@@ -85,6 +85,7 @@ impl<M: Machine, T> Core<M, T> {
             self.term_ended();
         }
         if let Some(term) = leads_in {
+            self.notes.led = term;
             self.leading = Some(Box::new(Leading {
                 term,
                 followers: Vec::new(),

@@ -122,7 +122,7 @@ impl<M: Machine, T> Core<M, T> {
     }
 
     fn apply(&mut self, through: LogIndex) {
-        let mut base_offset = self.log().applied_span.end_offset;
+        let mut before = self.log().applied_span;
         while let Some(entry) = self.log_mut().next_to_apply(through) {
             self.raw.raft.raft_log.applied = entry.index.0;
             match entry.kind {
@@ -135,11 +135,11 @@ impl<M: Machine, T> Core<M, T> {
                 self.floor
                     .count_command(&entry, self.tuning.kept_command_bytes);
             }
-            let end_offset = entry.span.end_offset;
+            self.notes.applied(before, &entry);
+            let base_offset = std::mem::replace(&mut before, entry.span).end_offset;
             if self.leading.is_some() || self.followers_are_read() {
                 self.log().tail.push(entry, base_offset);
             }
-            base_offset = end_offset;
         }
     }
 

@@ -225,6 +225,9 @@ impl<M: Machine, T> Core<M, T> {
                 return;
             }
             let stands = (write.index, write.term) == (index, term);
+            if stands {
+                self.notes.commit_wait.get_or_insert(self.now - write.at);
+            }
             let outcome = stands.then_some(Some(write.reply));
             self.effects.push(Effect::Reply(
                 write.ticket,

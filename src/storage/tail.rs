@@ -72,6 +72,10 @@ impl TailCache {
         }
     }
 
+    pub fn limit_bytes(&self) -> usize {
+        self.limit_bytes
+    }
+
     /// How much of the limit is in use.
     pub fn charged_bytes(&self) -> usize {
         self.line.lock().charged_bytes
@@ -105,6 +109,10 @@ impl Run {
 }
 
 impl Tail {
+    pub fn cache(&self) -> &TailCache {
+        &self.cache
+    }
+
     /// Adds an entry, whose predecessor ended at `base_offset`. If it does not follow the last
     /// one, the others are dropped first.
     pub fn push(&self, mut entry: Entry, base_offset: Offset) {

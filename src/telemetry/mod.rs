@@ -1,12 +1,16 @@
 //! Where logs and metrics go. Uses only `config`.
 //!
-//! Other modules write through the `tracing` and `metrics` macros, and need nothing from here.
+//! Other modules write through the `tracing` and `metrics` macros. A metric needs its help, in
+//! `help.rs` or by a `describe_` macro, and a row in `docs/monitoring.md`.
 //! A histogram's buckets follow its name: `_seconds`, `_bytes`, or else a count.
 
+mod family;
+mod help;
 mod logs;
 mod process;
 mod prometheus;
 
+pub use family::{Family, Labels};
 pub use prometheus::render_metrics;
 
 use crate::config::Logging;

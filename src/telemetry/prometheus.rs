@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use metrics_exporter_prometheus::{Matcher, PrometheusBuilder, PrometheusHandle};
 
-use super::process;
+use super::{help, process};
 
 /// Samples pile up until they are folded into their buckets, whether or not anyone scrapes.
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
@@ -29,6 +29,7 @@ pub fn install() -> anyhow::Result<()> {
             }
         })?;
     process::note_start();
+    help::describe();
     metrics::describe_gauge!("plait_build_info", "Always 1; the label is the version");
     metrics::gauge!("plait_build_info", "version" => env!("CARGO_PKG_VERSION")).set(1);
     Ok(())

@@ -17,4 +17,5 @@ mod http_refusals;
 mod http_writes;
 mod kafka;
 mod kafka_groups;
+mod metrics;
 mod retention;

@@ -45,6 +45,30 @@ fill_go() {
     cp "$(go list -C "$here/agents/go" -f '{{.Dir}}' github.com/twmb/franz-go/pkg/kgo)"/*_test.go "$folder"
 }
 
+fill_grafana() {
+    go build -C "$here/grafana" -buildvcs=false -o "$folder/check" .
+}
+
+# Debian's package would start a server on the usual port. Only its programs are wanted.
+fill_prometheus() {
+    if have prometheus && have promtool; then
+        ln -s "$(command -v prometheus)" "$(command -v promtool)" "$folder"
+        return
+    fi
+    have apt-get || die "Prometheus is missing. Put prometheus and promtool on PATH, and try again"
+    as_root apt-get update -qq || say "apt-get update failed; trying with the lists at hand"
+    (cd "$folder" && apt-get download -qq prometheus)
+    # Later releases of Debian have it in a package of its own.
+    if apt-cache show promtool 2>/dev/null | grep -q '^Package: promtool$'; then
+        (cd "$folder" && apt-get download -qq promtool)
+    fi
+    for package in "$folder"/*.deb; do
+        dpkg-deb --extract "$package" "$folder/unpacked"
+    done
+    mv "$folder/unpacked/usr/bin/prometheus" "$folder/unpacked/usr/bin/promtool" "$folder"
+    rm -r "$folder/unpacked" "$folder"/*.deb
+}
+
 fill_node() {
     cp "$here"/agents/node/package*.json "$folder"
     npm ci --prefix "$folder" --silent --ignore-scripts
@@ -62,6 +86,10 @@ provide_clients() {
     INTEROP_JAVA=$folder
     once go-clients fill_go "$here"/agents/go/*
     INTEROP_GO=$folder
+    once grafana fill_grafana "$here"/grafana/*
+    export INTEROP_GRAFANA="$folder"
+    once prometheus fill_prometheus /dev/null
+    export INTEROP_PROMETHEUS="$folder"
     once kafkajs fill_node "$here"/agents/node/package*.json
     INTEROP_NODE=$folder
     export INTEROP_KAFKA INTEROP_PYTHON INTEROP_JAVA INTEROP_GO INTEROP_NODE

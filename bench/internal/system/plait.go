@@ -98,6 +98,18 @@ func PlaitFault(ctx context.Context, node *Node, fault string, duration time.Dur
 	return err
 }
 
+// PlaitScrape reads one of a Plait node's pages of metrics.
+func PlaitScrape(ctx context.Context, node *Node, path string) ([]byte, error) {
+	return node.call(ctx, http.MethodGet, path, nil)
+}
+
+// PlaitSeek gives a group an offset at the start of each partition of a topic.
+func PlaitSeek(ctx context.Context, node *Node, group, topic string) error {
+	body := fmt.Appendf(nil, `{"topic":%q,"to":"start"}`, topic)
+	_, err := node.call(ctx, http.MethodPost, "/v1/groups/"+group+"/seek", body)
+	return err
+}
+
 // PlaitMetric returns one of a Plait node's metrics, summed over its labels.
 func PlaitMetric(ctx context.Context, node *Node, name string) (float64, error) {
 	page, err := node.call(ctx, http.MethodGet, "/metrics", nil)

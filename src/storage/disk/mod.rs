@@ -105,11 +105,24 @@ pub trait Index: Send + Sync {
 
     fn size_bytes(&self) -> u64;
 
+    fn strain(&self) -> Strain {
+        Strain::default()
+    }
+
     /// Gives back the space of deleted keys. May take long.
     fn compact(&self) {}
 
     /// Ends background work, `compact` too. Nothing can be flushed afterwards.
     fn stop(&self) {}
+}
+
+/// How hard an index is pressed.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Strain {
+    pub memory_bytes: u64,
+    pub compaction_debt_bytes: u64,
+    /// It has slowed or stopped its writes, to catch up.
+    pub is_throttled: bool,
 }
 
 pub trait Cursor {

@@ -8,7 +8,7 @@ use rocksdb::{
     FlushOptions, LogLevel, Options, ReadOptions, WriteBatch, properties,
 };
 
-use super::{Batch, Caching, Cursor, Edit, Index};
+use super::{Batch, Caching, Cursor, Edit, Index, Strain};
 use crate::storage::error::{DiskError, Result};
 
 /// One being filled, and two on their way to disk.
@@ -130,6 +130,17 @@ impl Index for Rocks {
     fn size_bytes(&self) -> u64 {
         let size = self.db.property_int_value(properties::LIVE_SST_FILES_SIZE);
         size.ok().flatten().unwrap_or(0)
+    }
+
+    fn strain(&self) -> Strain {
+        let read = |name| self.db.property_int_value(name).ok().flatten().unwrap_or(0);
+        Strain {
+            memory_bytes: read(properties::SIZE_ALL_MEM_TABLES)
+                + read(properties::BLOCK_CACHE_USAGE),
+            compaction_debt_bytes: read(properties::ESTIMATE_PENDING_COMPACTION_BYTES),
+            is_throttled: read(properties::IS_WRITE_STOPPED) > 0
+                || read(properties::ACTUAL_DELAYED_WRITE_RATE) > 0,
+        }
     }
 
     fn compact(&self) {

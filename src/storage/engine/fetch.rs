@@ -57,6 +57,15 @@ impl Wanted {
         self.entries.push((entry, row.crc));
     }
 
+    /// The entries as far as the index has them, with no payloads.
+    pub fn into_bare(self) -> Vec<Entry> {
+        let bare = |(entry, _)| Entry {
+            payload: Bytes::new(),
+            ..entry
+        };
+        self.entries.into_iter().map(bare).collect()
+    }
+
     /// Returns each entry, and whether its payload is intact. The caller has held a pin since
     /// before it read the rows.
     pub fn load(

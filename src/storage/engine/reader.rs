@@ -72,6 +72,16 @@ impl Reader {
         self.read(&Read { within, ..*read })
     }
 
+    /// What a read would find, without the payloads.
+    pub fn read_bare(&self, read: &Read) -> Result<Reading> {
+        let mut wanted = Wanted::default();
+        self.select(read, &mut wanted)?;
+        Ok(Reading {
+            entries: wanted.into_bare(),
+            damaged: None,
+        })
+    }
+
     /// Adds the rows that a read takes to `wanted`.
     pub(super) fn select(&self, read: &Read, wanted: &mut Wanted) -> Result<()> {
         if read.within.is_empty() {

@@ -10,7 +10,7 @@ use super::ledger::survivors;
 use super::op::{Chore, Move};
 use super::schema::{Keys, Place, Usage, mark_prefix};
 use super::segments::{Kind, Segment};
-use crate::storage::disk::{Aligned, Batch, Caching};
+use crate::storage::disk::{Aligned, Batch, Caching, Strain};
 use crate::storage::error::{DiskError, Result};
 
 /// There is one for a store.
@@ -35,6 +35,7 @@ pub struct Footprint {
     pub segment_bytes: u64,
     pub live_bytes: u64,
     pub index_bytes: u64,
+    pub index_strain: Strain,
 }
 
 impl Reclaimer {
@@ -77,12 +78,14 @@ impl Reclaimer {
     pub fn footprint(&self) -> Footprint {
         let listed = self.shared.segments.list();
         let index_bytes = self.shared.index.size_bytes();
+        let index_strain = self.shared.index.strain();
         let ledger = self.shared.ledger.lock();
         Footprint {
             segments: listed.len(),
             segment_bytes: listed.iter().map(|segment| segment.bytes).sum(),
             live_bytes: ledger.usage.values().map(|usage| usage.live_bytes).sum(),
             index_bytes,
+            index_strain,
         }
     }
 

@@ -43,6 +43,13 @@ meters! {
     segment_bytes: Gauge = "plait_journal_size_bytes", "Size of all segment files.";
     live_bytes: Gauge = "plait_journal_live_bytes", "Bytes in segments that rows point to.";
     index_bytes: Gauge = "plait_storage_index_bytes", "Size of RocksDB's tables.";
+    index_memory_bytes: Gauge = "plait_storage_index_memory_bytes",
+        "RocksDB's memtables and block cache.";
+    index_debt_bytes: Gauge = "plait_storage_index_compaction_debt_bytes",
+        "What RocksDB has yet to compact.";
+    index_throttled: Gauge = "plait_storage_index_throttled", "1 while RocksDB holds writes back.";
+    pub capacity_bytes: Gauge = "plait_storage_capacity_bytes", "Size of the data disk.";
+    pub reserve_bytes: Gauge = "plait_storage_reserve_bytes", "The setting disk_reserve.";
     pub free_bytes: Gauge = "plait_storage_free_bytes", "Free space on the data disk.";
     pub has_space: Gauge = "plait_storage_has_space", "1 while there is room for more records.";
     read_bytes: Counter = "plait_storage_read_bytes_total", "Payload bytes read from disk.";
@@ -82,5 +89,10 @@ impl Meters {
         self.segment_bytes.set(footprint.segment_bytes as f64);
         self.live_bytes.set(footprint.live_bytes as f64);
         self.index_bytes.set(footprint.index_bytes as f64);
+        let strain = footprint.index_strain;
+        self.index_memory_bytes.set(strain.memory_bytes as f64);
+        self.index_debt_bytes
+            .set(strain.compaction_debt_bytes as f64);
+        self.index_throttled.set(f64::from(strain.is_throttled));
     }
 }

@@ -25,7 +25,7 @@ use self::upkeep::Alarm;
 use super::disk::FileDisk;
 use super::engine::{Parts, remember_damage};
 use super::error::{DiskError, Result};
-use super::{Entry, OpenError, Read, ReadError, RecoveredGroup, Seek, Tuning, Write};
+use super::{Entry, OpenError, Read, ReadError, RecoveredGroup, Seek, Span, Tuning, Write};
 use crate::fault::{Switches, Vitals};
 use crate::ids::{GroupId, LogIndex};
 
@@ -199,6 +199,12 @@ impl Store {
             .reads
             .ask(read, self.synced_frame(), Extent::Whole)
             .await
+    }
+
+    /// The span of the row that a read would begin at. Touches only the index.
+    pub async fn find(&self, read: Read) -> Result<Option<Span>, ReadError> {
+        let rows = self.hub.reads.ask(read, self.synced_frame(), Extent::Bare);
+        Ok(rows.await?.first().map(|row| row.span))
     }
 
     /// Reads for a consumer, giving way to writes. A read from an offset may end early.

@@ -27,6 +27,8 @@ pub enum Extent {
     Whole,
     /// The caller comes back for more, so rows up to the group's checkpoint will do.
     Some,
+    /// Only what the index has: no payloads.
+    Bare,
 }
 
 struct Request {
@@ -96,7 +98,10 @@ fn read(hub: &Hub, reader: &Reader, request: &Request) -> Option<Result<Reading>
         }
     }
     let is_indexed = hub.handover.wait_for(request.after_frame);
-    is_indexed.then(|| reader.read(&request.read))
+    is_indexed.then(|| match request.extent {
+        Extent::Bare => reader.read_bare(&request.read),
+        Extent::Whole | Extent::Some => reader.read(&request.read),
+    })
 }
 
 pub fn serve(hub: &Hub, reader: Reader) -> Result<()> {

@@ -87,6 +87,13 @@ pub fn measure_space(hub: &Hub) -> Result<()> {
     hub.has_space.store(has_space, Ordering::Relaxed);
     hub.meters.free_bytes.set(free_bytes as f64);
     hub.meters.has_space.set(f64::from(has_space));
+    hub.meters
+        .reserve_bytes
+        .set(hub.options.disk_reserve_bytes as f64);
+    if let Ok(volume) = rustix::fs::statvfs(&hub.options.data_dir) {
+        let capacity_bytes = volume.f_blocks.saturating_mul(volume.f_frsize);
+        hub.meters.capacity_bytes.set(capacity_bytes as f64);
+    }
     Ok(())
 }
 

@@ -40,6 +40,8 @@ type result struct {
 	BytesPerReplica float64 `json:"memory_bytes_per_replica"`
 	ReadySeconds    float64 `json:"restart_until_ready_seconds"`
 	HealthySeconds  float64 `json:"restart_until_healthy_seconds"`
+
+	Scrapes []scrape `json:"scrapes,omitempty"`
 }
 
 // Run measures each system on a fresh cluster.
@@ -48,6 +50,7 @@ func Run(ctx context.Context, systems []system.System, o Options) report.Page {
 		Title: "Idle partitions",
 		Method: fmt.Sprintf("%d partitions with three replicas are written to once, left for %s, and watched for %s. "+
 			"CPU and memory are those of the worst node, and a replica's memory is the growth from an empty node. "+
+			"Plait's metrics are then scraped, with a group that is behind in every partition. "+
 			"One node is then stopped with SIGTERM, and timed from its start.", o.Partitions, settleTime, o.Time),
 	}
 	table := report.Table{Header: []string{
@@ -60,6 +63,11 @@ func Run(ctx context.Context, systems []system.System, o Options) report.Page {
 			report.Number(r.BytesPerReplica/1024), report.Number(r.ReadySeconds), report.Number(r.HealthySeconds))
 	}
 	page.Tables, page.Data, page.Failures = []report.Table{table}, results, failures
+	for _, r := range results {
+		if r.Scrapes != nil {
+			page.Tables = append(page.Tables, scrapeTable(r.Scrapes))
+		}
+	}
 	return page
 }
 
@@ -70,32 +78,38 @@ func (o Options) measure(ctx context.Context, cluster *system.Cluster, r *result
 		return err
 	}
 	log.Printf("%s: creating %d partitions", s.Label, o.Partitions)
-	if err := o.fill(ctx, cluster, r); err != nil {
+	topics, err := o.fill(ctx, cluster, r)
+	if err != nil {
 		return err
 	}
 	log.Printf("%s: watching them idle", s.Label)
 	if err := o.watch(ctx, cluster, empty, r); err != nil {
 		return err
 	}
+	if s.Name == system.Plait {
+		if r.Scrapes, err = scrapeAll(ctx, cluster, topics); err != nil {
+			return err
+		}
+	}
 	log.Printf("%s: %.2f%% of a core, %.1f KiB a replica; restarting a node", s.Label, 100*r.CoreShare, r.BytesPerReplica/1024)
 	return restart(ctx, cluster, r)
 }
 
-func (o Options) fill(ctx context.Context, cluster *system.Cluster, r *result) error {
+func (o Options) fill(ctx context.Context, cluster *system.Cluster, r *result) ([]system.Topic, error) {
 	start := time.Now()
 	topics, err := cluster.CreatePartitions(ctx, o.Partitions)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	r.CreateSeconds = time.Since(start).Seconds()
 	leaders, err := cluster.Leaders(ctx, topics...)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if err := probe.WriteOnce(ctx, cluster, slices.Collect(maps.Keys(leaders)), patience); err != nil {
-		return err
+		return nil, err
 	}
-	return cluster.AwaitHealthy(ctx)
+	return topics, cluster.AwaitHealthy(ctx)
 }
 
 func (o Options) watch(ctx context.Context, cluster *system.Cluster, empty []process.Usage, r *result) error {
