@@ -68,6 +68,13 @@ pub(super) enum Call {
     Await(#[n(0)] LogIndex),
     #[n(8)]
     HandOver(#[n(0)] GroupId, #[n(1)] ReplicaId),
+    #[n(80)]
+    Extents(#[n(0)] Vec<GroupId>),
+    /// The controller's keys, if this node's replica were revived.
+    #[n(82)]
+    Foresee,
+    #[n(81)]
+    Revive(#[n(0)] Vec<(GroupId, Term)>),
 }
 
 fn pack(head: &impl Encode<()>, payloads: Vec<Bytes>) -> Outgoing {
@@ -152,6 +159,12 @@ impl Broker {
             Call::LastDecision => reply(self.last_decision()),
             Call::Await(index) => {
                 self.await_decision(index).await;
+                reply(Ok(()))
+            }
+            Call::Extents(groups) => reply(self.extents_on(self.node(), groups).await),
+            Call::Foresee => reply(self.foresee_here().await),
+            Call::Revive(orders) => {
+                self.revive_here(orders);
                 reply(Ok(()))
             }
             Call::HandOver(group, heir) => reply(self.name_heir(group, heir)),

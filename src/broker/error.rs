@@ -107,6 +107,16 @@ pub enum Error {
     #[error("{1}")]
     #[n(140)]
     Forbidden(#[n(0)] ResourceType, #[n(1)] String),
+    #[error("there is no node {0}")]
+    #[n(180)]
+    UnknownNode(#[n(0)] NodeId),
+    /// A change of membership that would cost a majority, or could not be finished.
+    #[error("{0}")]
+    #[n(181)]
+    Unsafe(#[n(0)] String),
+    #[error("the partition is not being moved")]
+    #[n(182)]
+    NotMoving,
 
     // The caller retries.
     #[error("this node does not lead the partition")]
@@ -165,6 +175,8 @@ impl From<Denial> for Error {
             Denial::Replicas(why) => Self::InvalidReplicas(why),
             Denial::Assignment(why) => Self::InvalidAssignment(why),
             Denial::Config(why) => Self::InvalidConfig(why),
+            Denial::UnknownNode(node) => Self::UnknownNode(node),
+            Denial::Unsafe(why) => Self::Unsafe(why),
             Denial::Request(why) => Self::InvalidRequest(why),
         }
     }

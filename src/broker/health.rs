@@ -4,8 +4,8 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::Broker;
 use super::topics::live_leader;
+use super::{Broker, NodeState};
 use crate::auth::Principal;
 use crate::cluster::{ClusterState, Node, Placement};
 use crate::ids::{GroupId, NodeId, ReplicaId, Service};
@@ -20,6 +20,12 @@ pub struct Health {
     pub partitions: usize,
     pub leaderless_partitions: usize,
     pub under_replicated_partitions: usize,
+    /// Partitions and coordinators whose replicas are being moved.
+    #[serde(default)]
+    pub moves: usize,
+    /// Whether more moves are to come. Either of these two makes the cluster unhealthy.
+    #[serde(default)]
+    pub rebalancing: bool,
     /// Each in a sentence for an operator.
     pub problems: Vec<String>,
     /// What works now, but will not survive a failure or more growth. It does not make the cluster unhealthy.
@@ -31,6 +37,8 @@ pub struct Health {
 pub struct NodeHealth {
     pub id: NodeId,
     pub up: bool,
+    #[serde(default)]
+    pub state: NodeState,
     pub kafka_address: String,
     pub http_address: String,
     pub rack: Option<String>,
@@ -44,11 +52,12 @@ pub(super) fn in_sync(leaders: &Leaders, group: GroupId, replica: ReplicaId) -> 
     reign.is_some_and(|reign| reign.claim.in_sync.contains(&replica))
 }
 
-/// Whether every replica is up, has caught up and votes.
-fn is_whole(leaders: &Leaders, placement: &Placement, live: &[NodeId]) -> bool {
+/// Whether every replica is up, has caught up and votes. During a move, as many as before do.
+pub(super) fn is_whole(leaders: &Leaders, placement: &Placement, live: &[NodeId]) -> bool {
     let is_good =
         |&id: &ReplicaId| in_sync(leaders, placement.group, id) && live.contains(&id.node());
-    placement.replicas.iter().all(is_good)
+    let before = (placement.movement.as_ref()).map_or(usize::MAX, |it| it.before.len());
+    placement.all().filter(is_good).count() >= placement.replicas.len().min(before)
 }
 
 fn shard_problems(leaders: &Leaders, shards: &[Placement], live: &[NodeId]) -> Vec<String> {
@@ -76,6 +85,8 @@ fn warnings(state: &ClusterState) -> Vec<String> {
     if state.nodes.len() == 2 {
         warnings.push("a cluster of two nodes survives no failure; add a third".to_owned());
     }
+    let drained = state.resting().filter(|id| !state.nodes[id].is_leaving());
+    warnings.extend(drained.map(|id| format!("node {id} is drained, until it is resumed")));
     let mut of_topics = state.topics().filter_map(|topic| topic.warning());
     warnings.extend(of_topics.next().map(|first| match of_topics.count() {
         0 => first,
@@ -149,6 +160,13 @@ impl Broker {
             "a replica that is down or behind",
         ));
         problems.extend(shard_problems(&leaders, &state.shards, &live));
+        let moving = state.all_placements().filter(|it| it.movement.is_some());
+        let (moves, rebalancing) = (moving.count(), state.roster.is_rebalancing);
+        problems.extend(match moves {
+            0 => rebalancing.then(|| "the cluster is rebalancing".into()),
+            1 => Some("a move of replicas is under way".into()),
+            _ => Some(format!("{moves} moves of replicas are under way")),
+        });
 
         Health {
             healthy: problems.is_empty() && !nodes.is_empty(),
@@ -158,6 +176,8 @@ impl Broker {
             partitions,
             leaderless_partitions: leaderless.0,
             under_replicated_partitions: short.0,
+            moves,
+            rebalancing,
             problems,
             warnings: (warnings(&state)
                 .into_iter()
@@ -189,6 +209,7 @@ impl Broker {
         NodeHealth {
             id: member.node,
             up,
+            state: node.role.into(),
             kafka_address: member.kafka_address,
             http_address: member.http_address,
             rack: member.rack,

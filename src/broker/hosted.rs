@@ -8,12 +8,15 @@ use std::time::Duration;
 use actix::ArbiterHandle;
 use parking_lot::RwLock;
 use rustc_hash::FxHashMap;
+use tokio::sync::oneshot::Receiver;
 
 use crate::cluster::{ClusterState, Controller};
-use crate::ids::{GroupId, LogIndex, ReplicaId};
+use crate::ids::{GroupId, LogIndex, ReplicaId, Term};
 use crate::partition::Partition;
 use crate::peer::Sessions;
-use crate::replica::{Core, Desired, Envelope, Input, Machine, Meter, Replica, Site, Ticket};
+use crate::replica::{
+    Core, Desired, Envelope, Extent, Input, Machine, Meter, Replica, Site, Ticket,
+};
 
 /// How often a node that is leaving looks at a group that it still leads.
 const HAND_OVER_POLL: Duration = Duration::from_millis(2);
@@ -24,6 +27,8 @@ trait AnyReplica: Any + Send + Sync {
     fn notify(&self, notice: Notice);
     fn has_left(&self) -> bool;
     fn meter(&self) -> Arc<Meter>;
+    fn extent(&self) -> Receiver<Extent>;
+    fn destroy(&self) -> Receiver<()>;
 }
 
 enum Notice {
@@ -32,7 +37,7 @@ enum Notice {
     Desired(Desired),
     Damaged(LogIndex),
     Leave,
-    Destroy,
+    Revive(Term),
 }
 
 impl<M: Machine> AnyReplica for Replica<M> {
@@ -47,7 +52,7 @@ impl<M: Machine> AnyReplica for Replica<M> {
             Notice::Desired(desired) => Input::Desired(desired),
             Notice::Damaged(index) => Input::Damaged(index),
             Notice::Leave => Input::Leave,
-            Notice::Destroy => return self.destroy(),
+            Notice::Revive(term) => Input::Revive(term),
         });
     }
 
@@ -57,6 +62,14 @@ impl<M: Machine> AnyReplica for Replica<M> {
 
     fn meter(&self) -> Arc<Meter> {
         self.meter().clone()
+    }
+
+    fn extent(&self) -> Receiver<Extent> {
+        self.extent()
+    }
+
+    fn destroy(&self) -> Receiver<()> {
+        self.destroy()
     }
 }
 
@@ -120,10 +133,23 @@ impl Hosted {
         replicas.insert(group, Arc::new(replica));
     }
 
-    pub fn destroy(&self, group: GroupId) {
-        if let Some(replica) = self.replicas.write().remove(&group) {
-            replica.notify(Notice::Destroy);
+    /// See [`Replica::destroy`].
+    pub fn destroy(&self, group: GroupId) -> Option<Receiver<()>> {
+        Some(self.replicas.write().remove(&group)?.destroy())
+    }
+
+    /// Of those of these groups that have a replica here.
+    pub(super) async fn extents(&self, groups: &[GroupId]) -> Vec<Extent> {
+        let ask = |group| Some(self.replicas.read().get(group)?.extent());
+        let mut extents = Vec::new();
+        for asked in Vec::from_iter(groups.iter().filter_map(ask)) {
+            extents.extend(asked.await);
         }
+        extents
+    }
+
+    pub(super) fn revive(&self, group: GroupId, term: Term) {
+        self.notify(group, Notice::Revive(term));
     }
 
     pub fn deliver(&self, envelope: Envelope) {

@@ -36,12 +36,21 @@ impl Broker {
         let placement = placement.ok_or(Error::UnknownPartition(partition))?;
         let (group, preferred) = (placement.group, placement.replicas[0]);
         let node = to.unwrap_or(preferred.node());
-        let heir = placement.on(node).ok_or_else(|| {
+        let heir = placement
+            .replicas
+            .iter()
+            .copied()
+            .find(|it| it.node() == node);
+        let heir = heir.ok_or_else(|| {
             let nodes = Vec::from_iter(placement.replicas.iter().map(|id| id.node().0));
             Error::InvalidRequest(format!(
                 "node {node} has no replica of the partition; nodes {nodes:?} have"
             ))
         })?;
+        if self.hosted.state().resting().any(|resting| resting == node) {
+            let why = format!("node {node} is drained or leaving; resume it first");
+            return Err(Error::Unsafe(why));
+        }
         let before = self.leader(group).ok_or_else(no_leader)?;
         let mut after = before;
         if before.node != node {

@@ -7,6 +7,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 
 use super::calls::Call;
+use super::health::is_whole;
 use super::routing::{PATIENCE, claimed_leader};
 use super::{Broker, Error, NewTopic, Topic};
 use crate::auth::Principal;
@@ -28,9 +29,12 @@ pub struct PartitionView {
     pub index: PartitionIndex,
     pub leader: Option<NodeId>,
     pub term: Term,
+    /// During a move, those that it is moving to and then those that it is leaving.
     pub replicas: Vec<NodeId>,
     pub in_sync: Vec<NodeId>,
     pub offline: Vec<NodeId>,
+    /// It has fewer good copies than it should. One that a move is still filling is not missed.
+    pub is_short: bool,
 }
 
 pub(super) fn group_of(topic: &Topic, partition: PartitionIndex) -> Result<GroupId, Error> {
@@ -79,17 +83,18 @@ impl Broker {
             let reign = leaders.get(placement.group);
             let leader = live_leader(&leaders, placement, &live);
             let claimed = reign.filter(|_| leader.is_some());
-            let in_sync = placement.replicas.iter().filter(|replica| {
+            let in_sync = placement.all().filter(|replica| {
                 claimed.is_some_and(|reign| reign.claim.in_sync.contains(replica))
             });
             let in_sync = in_sync.map(|replica| replica.node());
-            let replicas = placement.replicas.iter().map(|replica| replica.node());
+            let replicas = placement.all().map(|replica| replica.node());
             PartitionView {
                 index: PartitionIndex(index),
                 leader,
                 term: reign.map_or(Term(0), |reign| reign.claim.term),
                 replicas: replicas.clone().collect(),
                 in_sync: in_sync.filter(|node| live.contains(node)).collect(),
+                is_short: leader.is_none() || !is_whole(&leaders, placement, &live),
                 offline: replicas.filter(|node| !live.contains(node)).collect(),
             }
         });

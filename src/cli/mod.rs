@@ -12,12 +12,14 @@ mod health;
 mod help;
 mod input;
 mod member;
+mod moves;
 mod node;
 mod output;
 mod partition;
 mod produce;
 mod profile;
 mod progress;
+mod recover;
 mod serve;
 mod settings;
 mod topic;
@@ -68,7 +70,7 @@ enum Command {
     /// Create, list, describe, alter and delete topics
     #[command(subcommand)]
     Topic(topic::Topic),
-    /// Move the leadership of a partition
+    /// Move a partition's leadership or replicas
     #[command(subcommand)]
     Partition(partition::Partition),
     Produce(produce::Produce),
@@ -79,7 +81,7 @@ enum Command {
     /// Look at the cluster as a whole
     #[command(subcommand)]
     Cluster(Cluster),
-    /// List the nodes
+    /// List, drain, resume and remove nodes
     #[command(subcommand)]
     Node(node::Node),
     Bench(bench::Bench),
@@ -92,6 +94,7 @@ enum Command {
 #[derive(Subcommand)]
 enum Cluster {
     Health(health::Health),
+    Recover(recover::Recover),
 }
 
 /// A command line that parses, but cannot be carried out as it stands.
@@ -134,6 +137,7 @@ impl Cli {
             Command::Consume(consume) => block_on(consume.run(&client()?, json)),
             Command::Group(group) => block_on(group.run(&client()?, json)),
             Command::Cluster(Cluster::Health(health)) => block_on(health.run(&client()?, json)),
+            Command::Cluster(Cluster::Recover(recover)) => block_on(recover.run(&client()?, json)),
             Command::Node(node) => block_on(node.run(&client()?, json)),
             Command::Bench(bench) => block_on(bench.run(&client()?, json)),
             Command::Profile(profile) => profile.run(target, json),

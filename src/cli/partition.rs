@@ -1,5 +1,6 @@
 //! `plait partition`.
 
+use super::moves;
 use super::output::show;
 use super::topic::name;
 use crate::client::{Client, LeaderTransfer, TransferLeader};
@@ -22,15 +23,25 @@ Examples:
         #[arg(long, value_name = "NODE")]
         to: Option<u32>,
     },
+    Move(moves::Move),
+    /// List the moves that are under way, with how far each has come
+    #[command(after_help = "Examples:\n  plait partition moves\n  plait partition moves --json")]
+    Moves,
 }
 
 impl Partition {
     pub async fn run(self, client: &Client, json: bool) -> anyhow::Result<()> {
-        let Self::TransferLeader {
-            topic,
-            partition,
-            to,
-        } = self;
+        let (topic, partition, to) = match self {
+            Self::TransferLeader {
+                topic,
+                partition,
+                to,
+            } => (topic, partition, to),
+            Self::Move(asked) => return asked.run(client, json).await,
+            Self::Moves => {
+                return show(&client.get(&["v1", "moves"], &[]).await?, json, moves::list);
+            }
+        };
         let path = [
             "v1",
             "topics",

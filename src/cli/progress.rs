@@ -47,6 +47,22 @@ impl Progress {
         Self::start(template, what, total, |_| {})
     }
 
+    /// For work whose size may change. See [`Progress::set`].
+    pub fn counted(what: &str, unit: &str) -> Self {
+        let template = match unit {
+            "bytes" => "{msg} [{bar:30}] {bytes} of {total_bytes} ({elapsed})".into(),
+            _ => {
+                format!("{{msg}} [{{bar:30}}] {{human_pos}} of {{human_len}} {unit} ({{elapsed}})")
+            }
+        };
+        Self::start(&template, what, Some(0), |_| {})
+    }
+
+    pub fn set(&self, done: u64, total: u64) {
+        self.bar.set_length(total);
+        self.bar.set_position(done);
+    }
+
     /// How much of stdin has been read, if that is a file. A pipe has no known end.
     pub fn input(what: &str) -> Self {
         const TEMPLATE: &str =

@@ -72,6 +72,7 @@ Examples:
         #[arg(value_parser = clap::value_parser!(i32).range(1..))]
         total: i32,
     },
+    SetReplicas(super::moves::Resize),
     /// Delete a topic and all of its records
     #[command(after_help = "Examples:\n  plait topic delete events --yes")]
     Delete {
@@ -165,6 +166,7 @@ impl Topic {
                     .run(client, &["v1", "topics", &name, "config"], json)
                     .await
             }
+            Self::SetReplicas(resize) => resize.run(client, json).await,
             Self::Defaults(edits) => edits.run(client, &["v1", "defaults"], json).await,
             Self::AddPartitions { name, total } => {
                 let body = serde_json::to_vec(&AddPartitions { total })?.into();

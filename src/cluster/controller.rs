@@ -6,11 +6,12 @@ use std::sync::Arc;
 use bytes::Bytes;
 use minicbor::{Decode, Encode};
 
+use super::changes::Change;
 use super::growth::Growth;
 use super::member::Member;
 use super::placement::place;
 use super::settings::{Alteration, Given, Scope, check_together};
-use super::state::{ClusterState, Command, Part};
+use super::state::{Choice, ClusterState, Command, Part};
 use super::topic::{NewTopic, Topic};
 use crate::ids::{NodeId, PartitionIndex, ProducerId, Serial, TopicId};
 use crate::replica::{Draft, Machine, to_cbor};
@@ -21,6 +22,7 @@ const NODE: u8 = 1;
 const TOPIC: u8 = 2;
 const DEFAULTS: u8 = 10;
 const SHARDS: u8 = 3;
+const ROSTER: u8 = 80;
 
 /// Each may be repeated, after an unknown outcome, to the same effect.
 #[derive(Clone, Debug, Encode, Decode)]
@@ -49,6 +51,8 @@ pub enum Request {
     /// Chooses a partition's preferred leader.
     #[n(31)]
     Prefer(#[n(0)] TopicId, #[n(1)] PartitionIndex, #[n(2)] NodeId),
+    #[n(80)]
+    Membership(#[n(0)] Change),
 }
 
 /// What the leader's node knows and the state does not.
@@ -82,6 +86,9 @@ pub enum Denial {
     Assignment(String),
     Config(String),
     Request(String),
+    UnknownNode(NodeId),
+    /// A change of membership that would cost a majority, or could not be finished.
+    Unsafe(String),
 }
 
 #[derive(Debug, Default)]
@@ -109,6 +116,10 @@ impl Controller {
                 (!state.defaults().is_empty()).then(|| to_cbor(state.defaults())),
             ),
             Part::Shards => (vec![SHARDS], Some(to_cbor(&state.shards))),
+            Part::Roster => (
+                vec![ROSTER],
+                (state.roster != Default::default()).then(|| to_cbor(&state.roster)),
+            ),
             Part::Node(id) => (
                 [&[NODE][..], &id.0.to_be_bytes()].concat(),
                 state.nodes.get(&id).map(to_cbor),
@@ -137,6 +148,7 @@ impl Machine for Controller {
                 Some(&COUNTERS) => state.counters = minicbor::decode(value).map_err(unreadable)?,
                 Some(&DEFAULTS) => state.set_defaults(minicbor::decode(value).map_err(unreadable)?),
                 Some(&SHARDS) => state.shards = minicbor::decode(value).map_err(unreadable)?,
+                Some(&ROSTER) => state.roster = minicbor::decode(value).map_err(unreadable)?,
                 Some(&NODE) => {
                     let node: super::Node = minicbor::decode(value).map_err(unreadable)?;
                     state.nodes.insert(node.member.node, node);
@@ -154,7 +166,7 @@ impl Machine for Controller {
     fn dump(&self) -> Vec<(Bytes, Bytes)> {
         let nodes = self.applied.nodes.keys().map(|&id| Part::Node(id));
         let topics = self.applied.topics().map(|topic| Part::Topic(topic.id));
-        let parts = [Part::Counters, Part::Defaults]
+        let parts = [Part::Counters, Part::Defaults, Part::Roster]
             .into_iter()
             .chain(nodes)
             .chain(topics);
@@ -251,6 +263,12 @@ impl Machine for Controller {
                 order(state, Command::Prefer(id, partition, node));
                 Ok(granted_topic(state, id))
             }
+            Request::Membership(change) => {
+                if let Some(edit) = change.decide(state, &circumstances)? {
+                    order(state, Command::Membership(edit));
+                }
+                Ok(Granted::Done)
+            }
             Request::ReserveProducerIds(count) => {
                 let first = ProducerId(state.counters.producer.0 + 1);
                 order(state, Command::ReserveProducerIds(count));
@@ -293,6 +311,10 @@ fn creation(
         name: topic.name.clone(),
         config: topic_config(state, &Given::new(), &asked, replicas)?,
         nodes,
+        choice: match topic.assignment.is_empty() {
+            true => topic.replicas.is_none().then_some(Choice::Nothing),
+            false => Some(Choice::Nodes),
+        },
     })
 }
 
@@ -320,4 +342,4 @@ fn altered_defaults(state: &ClusterState, alteration: &Alteration) -> Result<Giv
 }
 
 #[cfg(test)]
-mod tests;
+pub(super) mod tests;

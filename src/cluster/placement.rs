@@ -13,6 +13,7 @@ pub const DEFAULT_REPLICAS: usize = 3;
 struct Load<'a> {
     rack: Option<&'a str>,
     down: bool,
+    drained: bool,
     replicas: usize,
     leaders: usize,
     new_replicas: usize,
@@ -70,10 +71,12 @@ pub(super) fn place_shards(state: &ClusterState) -> [Vec<NodeId>; Service::SHARD
 }
 
 fn loads<'a>(state: &'a ClusterState, live: &[NodeId]) -> Loads<'a> {
-    let nodes = state.nodes.iter().map(|(&id, node)| {
+    let staying = state.nodes.iter().filter(|(_, node)| !node.is_leaving());
+    let nodes = staying.map(|(&id, node)| {
         let load = Load {
             rack: node.member.rack.as_deref(),
             down: !live.contains(&id),
+            drained: node.role.is_some(),
             ..Default::default()
         };
         (id, load)
@@ -81,9 +84,10 @@ fn loads<'a>(state: &'a ClusterState, live: &[NodeId]) -> Loads<'a> {
     let mut loads: Loads = nodes.collect();
     for placement in state.placements() {
         for (place, replica) in placement.replicas.iter().enumerate() {
-            let load = loads.entry(replica.node()).or_default();
-            load.replicas += 1;
-            load.leaders += usize::from(place == 0);
+            if let Some(load) = loads.get_mut(&replica.node()) {
+                load.replicas += 1;
+                load.leaders += usize::from(place == 0);
+            }
         }
     }
     loads
@@ -117,7 +121,7 @@ fn check_assignment(topic: &NewTopic, loads: &Loads) -> Result<(), Denial> {
         let why = if nodes.is_empty() || nodes.len() != topic.assignment[0].len() {
             "needs as many nodes as the others, and at least one".to_owned()
         } else if let Some(stranger) = nodes.iter().find(|node| !loads.contains_key(node)) {
-            format!("names node {stranger}, which is not in the cluster")
+            format!("names node {stranger}, which is not in the cluster, or is leaving it")
         } else if (1..nodes.len()).any(|at| nodes[..at].contains(&nodes[at])) {
             "names a node twice".to_owned()
         } else {
@@ -141,7 +145,7 @@ fn choose(loads: &mut Loads, replicas: usize) -> Vec<NodeId> {
                 false => (0, 0),
             };
             (
-                load.down,
+                (load.down, load.drained),
                 in_rack,
                 leading,
                 load.new_replicas,

@@ -7,6 +7,7 @@ use minicbor::{Decode, Encode};
 
 use super::member::Member;
 use super::placement::{DEFAULT_REPLICAS, place_shards};
+use super::roster::{Edit, Role, Roster};
 use super::settings::{Given, TopicSettings};
 use super::topic::{Placement, Topic};
 use crate::ids::{
@@ -18,7 +19,6 @@ use crate::replica::Desired;
 pub const FOUNDING_SERIAL: Serial = Serial(1);
 /// More voters would only slow the controller down. The other nodes follow it as learners.
 const MOST_VOTERS: usize = 5;
-const FEWEST_SAFE_VOTERS: usize = 3;
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub struct Node {
@@ -30,9 +30,15 @@ pub struct Node {
     /// Whether it votes in the controller group.
     #[n(2)]
     pub votes: bool,
+    #[n(3)]
+    pub role: Option<Role>,
 }
 
 impl Node {
+    pub fn is_leaving(&self) -> bool {
+        self.role == Some(Role::Leaving)
+    }
+
     pub fn controller_replica(&self) -> ReplicaId {
         ReplicaId::new(self.member.node, self.serial)
     }
@@ -66,6 +72,8 @@ pub(super) enum Command {
         /// The nodes of each partition, the preferred leader first.
         #[n(3)]
         nodes: Vec<Vec<NodeId>>,
+        #[n(4)]
+        choice: Option<Choice>,
     },
     #[n(2)]
     DeleteTopic(#[n(0)] TopicId),
@@ -80,6 +88,18 @@ pub(super) enum Command {
     GrowTopic(#[n(0)] TopicId, #[n(1)] Vec<Vec<NodeId>>),
     #[n(31)]
     Prefer(#[n(0)] TopicId, #[n(1)] PartitionIndex, #[n(2)] NodeId),
+    #[n(80)]
+    Membership(#[n(0)] Edit),
+}
+
+/// What the creator of a topic said about its replicas, unless that was their number.
+#[derive(Clone, Copy, Debug, Encode, Decode)]
+pub(super) enum Choice {
+    /// Nothing, so it grows to the default number as nodes join.
+    #[n(0)]
+    Nothing,
+    #[n(1)]
+    Nodes,
 }
 
 /// A part of the state that is stored under one key.
@@ -90,12 +110,14 @@ pub(super) enum Part {
     Topic(TopicId),
     Defaults,
     Shards,
+    Roster,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ClusterState {
     pub counters: Counters,
     pub nodes: BTreeMap<NodeId, Node>,
+    pub roster: Roster,
     defaults: Given,
     /// Of every service.
     pub shards: Vec<Placement>,
@@ -110,6 +132,7 @@ impl ClusterState {
                 member: member.clone(),
                 serial: FOUNDING_SERIAL,
                 votes: place < MOST_VOTERS,
+                role: None,
             };
             (member.node, node)
         });
@@ -164,7 +187,9 @@ impl ClusterState {
         Desired {
             voters: replicas(true),
             learners: replicas(false),
-            prefers_first: false,
+            epoch: self.roster.epoch,
+            resting: self.resting().collect(),
+            ..Desired::default()
         }
     }
 
@@ -198,10 +223,18 @@ impl ClusterState {
                 name,
                 config,
                 nodes,
+                choice,
             } => {
                 let replicas = nodes.first().map_or(0, Vec::len) as u16;
                 let first_partition_count = nodes.len() as i32;
-                let partitions = self.new_partitions(nodes);
+                let mut partitions = self.new_partitions(nodes);
+                for placement in &mut partitions {
+                    match choice {
+                        Some(Choice::Nothing) => placement.want_copies(DEFAULT_REPLICAS),
+                        Some(Choice::Nodes) => placement.pinned_at = Some(self.counters.serial),
+                        None => {}
+                    }
+                }
                 self.insert_topic(Topic {
                     id,
                     name,
@@ -223,14 +256,23 @@ impl ClusterState {
                 changed.extend(self.edit_topic(id, |topic| topic.config = config));
             }
             Command::GrowTopic(id, nodes) => {
-                let more = self.new_partitions(nodes);
-                changed.extend(self.edit_topic(id, |topic| topic.partitions.extend(more)));
+                let mut more = self.new_partitions(nodes);
+                changed.extend(self.edit_topic(id, |topic| {
+                    let copies = topic.partitions[0].wanted_copies();
+                    more.iter_mut().for_each(|new| new.want_copies(copies));
+                    topic.partitions.extend(more);
+                }));
             }
-            Command::Prefer(id, index, node) => changed.extend(self.edit_topic(id, |topic| {
-                if let Some(placement) = topic.partitions.get_mut(index.0 as usize) {
-                    placement.prefer(node);
-                }
-            })),
+            Command::Prefer(id, index, node) => {
+                let serial = self.next_serial();
+                changed.extend(self.edit_topic(id, |topic| {
+                    if let Some(placement) = topic.partitions.get_mut(index.0 as usize) {
+                        placement.prefer(node);
+                        placement.pinned_at = Some(serial);
+                    }
+                }));
+            }
+            Command::Membership(edit) => self.edit_membership(edit, &mut changed),
             Command::ConfigureDefaults(defaults) => {
                 self.set_defaults(defaults);
                 changed.push(Part::Defaults);
@@ -240,7 +282,11 @@ impl ClusterState {
         changed
     }
 
-    fn edit_topic(&mut self, id: TopicId, edit: impl FnOnce(&mut Topic)) -> Option<Part> {
+    pub(super) fn edit_topic(
+        &mut self,
+        id: TopicId,
+        edit: impl FnOnce(&mut Topic),
+    ) -> Option<Part> {
         let mut topic = (**self.topic(id)?).clone();
         edit(&mut topic);
         self.insert_topic(topic);
@@ -257,70 +303,8 @@ impl ClusterState {
         partitions.collect()
     }
 
-    fn next_serial(&mut self) -> Serial {
+    pub(super) fn next_serial(&mut self) -> Serial {
         self.counters.serial.0 += 1;
         self.counters.serial
-    }
-
-    fn register(&mut self, member: Member, changed: &mut Vec<Part>) {
-        let id = member.node;
-        changed.push(Part::Node(id));
-        if let Some(known) = self.nodes.get_mut(&id)
-            && known.member.incarnation == member.incarnation
-        {
-            known.member = member;
-            return;
-        }
-
-        let serial = self.next_serial();
-        let votes = self.nodes.get(&id).is_some_and(|known| known.votes);
-        let node = Node {
-            member,
-            serial,
-            votes,
-        };
-        self.nodes.insert(id, node);
-
-        // The replicas of its last incarnation are gone, and new ones join in their place.
-        let hosts = |topic: &&Arc<Topic>| topic.partitions.iter().any(|p| p.on(id).is_some());
-        let hosted: Vec<_> = self.topics().filter(hosts).cloned().collect();
-        for topic in hosted {
-            let mut topic = Arc::unwrap_or_clone(topic);
-            for placement in &mut topic.partitions {
-                placement.replace(ReplicaId::new(id, serial));
-            }
-            changed.push(Part::Topic(topic.id));
-            self.insert_topic(topic);
-        }
-
-        self.renew_shards(ReplicaId::new(id, serial));
-        changed.push(Part::Shards);
-
-        // Two voters survive no more than one does, so the group grows only when it can reach three.
-        if self.nodes.len() >= FEWEST_SAFE_VOTERS {
-            let voters = self.nodes.values().filter(|node| node.votes).count();
-            let learners = self.nodes.values_mut().filter(|node| !node.votes);
-            for node in learners.take(FEWEST_SAFE_VOTERS.saturating_sub(voters)) {
-                node.votes = true;
-                changed.push(Part::Node(node.member.node));
-            }
-        }
-    }
-
-    /// Replaces a node's replicas of shards. A cluster that was founded with fewer than three
-    /// nodes copies its shards to all three when it reaches that size.
-    fn renew_shards(&mut self, newcomer: ReplicaId) {
-        for (turn, shard) in self.shards.iter_mut().enumerate() {
-            shard.replace(newcomer);
-            if self.nodes.len() == DEFAULT_REPLICAS && shard.replicas.len() < DEFAULT_REPLICAS {
-                for &node in self.nodes.keys() {
-                    if shard.on(node).is_none() {
-                        shard.add(ReplicaId::new(node, newcomer.serial()));
-                    }
-                }
-                shard.replicas.sort();
-                shard.replicas.rotate_left(turn % DEFAULT_REPLICAS);
-            }
-        }
     }
 }

@@ -3,9 +3,9 @@
 use minicbor::{Decode, Encode};
 
 use super::controller::Denial;
+use super::moves::Movement;
 use super::settings::{Given, TopicSettings};
-use crate::ids::{GroupId, NodeId, PartitionIndex, ReplicaId, TopicId};
-use crate::replica::Desired;
+use crate::ids::{GroupId, NodeId, PartitionIndex, ReplicaId, Serial, TopicId};
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub struct Topic {
@@ -13,6 +13,7 @@ pub struct Topic {
     pub id: TopicId,
     #[n(1)]
     pub name: String,
+    /// As many as its first partition has. The others may differ while that number changes.
     #[n(2)]
     pub replicas: u16,
     /// The settings that were given, under Kafka's names.
@@ -38,7 +39,19 @@ pub struct Placement {
     pub replicas: Vec<ReplicaId>,
     /// The first replicas, where those have since changed.
     #[n(2)]
-    founders: Option<Vec<ReplicaId>>,
+    pub(super) founders: Option<Vec<ReplicaId>>,
+    /// When other replicas were last wanted.
+    #[n(3)]
+    pub(super) epoch: Option<Serial>,
+    /// Until the group has reached those.
+    #[n(4)]
+    pub movement: Option<Box<Movement>>,
+    /// How many replicas it is to have, where that is not as many as it has.
+    #[n(5)]
+    pub(super) copies: Option<u16>,
+    /// When a user last chose its nodes or their order.
+    #[n(6)]
+    pub(super) pinned_at: Option<Serial>,
 }
 
 /// A topic that a user asks for.
@@ -108,6 +121,10 @@ impl Placement {
             group,
             replicas,
             founders: None,
+            epoch: None,
+            movement: None,
+            copies: None,
+            pinned_at: None,
         }
     }
 
@@ -116,35 +133,18 @@ impl Placement {
         self.founders.as_ref().unwrap_or(&self.replicas)
     }
 
+    /// With those that are being moved away.
+    pub fn all(&self) -> impl Iterator<Item = ReplicaId> + Clone {
+        let leaving = self.movement.iter().flat_map(|movement| &movement.leaving);
+        self.replicas.iter().chain(leaving).copied()
+    }
+
     pub fn on(&self, node: NodeId) -> Option<ReplicaId> {
-        self.replicas.iter().copied().find(|id| id.node() == node)
+        self.all().find(|id| id.node() == node)
     }
 
-    pub fn desired(&self) -> Desired {
-        Desired {
-            voters: self.replicas.clone(),
-            learners: Vec::new(),
-            prefers_first: true,
-        }
-    }
-
-    pub(super) fn add(&mut self, replica: ReplicaId) {
-        self.founders.get_or_insert_with(|| self.replicas.clone());
-        self.replicas.push(replica);
-    }
-
-    /// Makes the replica on a node the preferred leader. The others keep their order.
-    pub(super) fn prefer(&mut self, node: NodeId) {
-        self.founders.get_or_insert_with(|| self.replicas.clone());
-        self.replicas.sort_by_key(|id| id.node() != node);
-    }
-
-    /// Puts `successor` in the place of the replica on its node, if there is one.
-    pub(super) fn replace(&mut self, successor: ReplicaId) {
-        let same_node = |id: &ReplicaId| id.node() == successor.node();
-        if let Some(place) = self.replicas.iter().position(same_node) {
-            self.founders.get_or_insert_with(|| self.replicas.clone());
-            self.replicas[place] = successor;
-        }
+    /// Of the replicas that it has, or is moving to.
+    pub fn nodes(&self) -> Vec<NodeId> {
+        self.replicas.iter().map(|id| id.node()).collect()
     }
 }

@@ -42,6 +42,9 @@ pub fn settings(values: Values, written: Vec<Written>) -> Result<Settings, Error
         producer_expiry: values.producer_expiry,
         group_expiry: values.group_expiry,
         metrics_limit: values.metrics_limit,
+        rebalance: values.rebalance,
+        rebalance_rate_bytes: values.rebalance_rate as u64,
+        rebuild_after: values.rebuild_after,
         written,
     })
 }

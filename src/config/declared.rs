@@ -114,6 +114,12 @@ declare! {
     group_expiry("DURATION", parse::duration): std::time::Duration = "7d";
     /// The most topics, partitions, groups or offsets, each, that get series in the metrics
     metrics_limit("COUNT", parse::count): usize = "50000";
+    /// Even out replicas and leaders over the nodes
+    rebalance("BOOL", parse::switch): bool = "true";
+    /// How much this node sends each second to replicas that are being moved
+    rebalance_rate("SIZE", parse::size_limit): usize = "64MiB";
+    /// A node that is down for this long, and not drained, has its replicas rebuilt on the others
+    rebuild_after("DURATION", parse::duration): std::time::Duration = "30m";
     /// error, warn, info, debug or trace, with any exceptions: info,plait::storage=debug
     log_level("FILTER", parse::log_filter): String = "info";
     /// text or json

@@ -49,6 +49,9 @@ pub struct Settings {
     pub producer_expiry: Duration,
     pub group_expiry: Duration,
     pub metrics_limit: usize,
+    pub rebalance: bool,
+    pub rebalance_rate_bytes: u64,
+    pub rebuild_after: Duration,
     pub written: Vec<Written>,
 }
 

@@ -41,6 +41,17 @@ impl From<Error> for Failure {
             Error::InvalidTimestamp(_) => (400, "invalid_timestamp", FIX),
             Error::AgainstPolicy(_) => (409, "against_policy", "Alter the topic's settings first."),
             Error::Forbidden(..) => (403, "forbidden", "Ask an admin for a rule that allows it."),
+            Error::UnknownNode(_) => (404, "unknown_node", "`plait node list` shows the nodes."),
+            Error::Unsafe(_) => (
+                409,
+                "unsafe_change",
+                "`plait cluster health` shows the nodes.",
+            ),
+            Error::NotMoving => (
+                409,
+                "not_moving",
+                "`plait partition moves` shows the moves.",
+            ),
             Error::TooLarge(_) => (413, "too_large", "Send less at once, or raise the limit."),
             Error::OffsetOutOfRange { .. } => (416, "offset_out_of_range", DESCRIBE),
             Error::OutOfOrderSequence { .. } | Error::StaleProducerEpoch => {

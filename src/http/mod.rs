@@ -14,6 +14,7 @@ mod follow;
 mod gate;
 mod groups;
 mod hosts;
+mod membership;
 mod metrics;
 mod offload;
 mod openapi;
@@ -111,6 +112,21 @@ fn routes(app: &mut ServiceConfig) {
                 .get(admin::defaults)
                 .post(admin::alter_defaults),
         )
+        .service(
+            at("/v1/topics/{topic}/partitions/{partition}/move")
+                .post(membership::begin_move)
+                .delete(membership::cancel_move),
+        )
+        .service(at("/v1/topics/{topic}/replicas").post(membership::set_replicas))
+        .service(at("/v1/moves").get(membership::moves))
+        .service(
+            at("/v1/nodes/{node}")
+                .get(membership::node)
+                .delete(membership::remove),
+        )
+        .service(at("/v1/nodes/{node}/drain").post(membership::drain))
+        .service(at("/v1/nodes/{node}/resume").post(membership::resume))
+        .service(at("/v1/recovery").post(membership::recover))
         .service(at("/v1/groups").get(groups::list))
         .service(
             at("/v1/groups/{group}")

@@ -7,7 +7,7 @@ use actix_web::http::header::ContentType;
 use serde_json::{Value, json};
 use utoipa::{OpenApi, ToSchema};
 
-use super::{admin, groups, metrics, poll, produce, read, retention, status, topics};
+use super::{admin, groups, membership, metrics, poll, produce, read, retention, status, topics};
 use crate::client::{Manifest, Problem, Stuck};
 use crate::ids::{Offset, PartitionIndex, Timestamp};
 
@@ -30,6 +30,15 @@ use crate::ids::{Offset, PartitionIndex, Timestamp};
         admin::alter_defaults,
         admin::add_partitions,
         admin::transfer_leader,
+        membership::node,
+        membership::drain,
+        membership::resume,
+        membership::remove,
+        membership::moves,
+        membership::begin_move,
+        membership::cancel_move,
+        membership::set_replicas,
+        membership::recover,
         groups::list,
         groups::describe,
         groups::delete,
@@ -92,6 +101,7 @@ fn complete(path: &str, method: &str, operation: &mut Value) {
     let in_path = names.map(|name| {
         let schema = match name {
             "partition" | "offset" => json!({"type": "integer", "minimum": 0, "examples": [0]}),
+            "node" => json!({"type": "integer", "minimum": 0, "examples": [1]}),
             "topic" => json!({"type": "string", "examples": ["events"]}),
             _ => json!({"type": "string"}),
         };

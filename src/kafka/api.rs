@@ -33,7 +33,7 @@ pub enum Start {
     Solitary(fn(Call) -> Work),
 }
 
-pub static APIS: [Api; 33] = [
+pub static APIS: [Api; 34] = [
     Api::new::<ProduceRequest>("Produce", Start::Produce),
     Api::solitary::<FetchRequest>("Fetch"),
     Api::solitary::<ListOffsetsRequest>("ListOffsets"),
@@ -63,6 +63,7 @@ pub static APIS: [Api; 33] = [
     Api::solitary::<DescribeTopicPartitionsRequest>("DescribeTopicPartitions"),
     Api::solitary::<DescribeLogDirsRequest>("DescribeLogDirs"),
     Api::solitary::<ElectLeadersRequest>("ElectLeaders"),
+    Api::solitary::<AlterPartitionReassignmentsRequest>("AlterPartitionReassignments"),
     Api::solitary::<ListPartitionReassignmentsRequest>("ListPartitionReassignments"),
     Api::solitary::<InitProducerIdRequest>("InitProducerId"),
     Api::solitary::<OffsetForLeaderEpochRequest>("OffsetForLeaderEpoch"),

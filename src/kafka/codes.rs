@@ -20,6 +20,7 @@ pub fn of(error: &Error, api_key: i16) -> Code {
             ApiKey::CreateTopics
             | ApiKey::DeleteTopics
             | ApiKey::CreatePartitions
+            | ApiKey::AlterPartitionReassignments
             | ApiKey::AlterConfigs
             | ApiKey::IncrementalAlterConfigs,
         ) => (Code::NotController, Code::RequestTimedOut),
@@ -73,6 +74,8 @@ pub fn of(error: &Error, api_key: i16) -> Code {
             ResourceType::Cluster => Code::ClusterAuthorizationFailed,
             ResourceType::TransactionalId => Code::TransactionalIdAuthorizationFailed,
         },
+        Error::UnknownNode(_) | Error::Unsafe(_) => Code::InvalidReplicaAssignment,
+        Error::NotMoving => Code::NoReassignmentInProgress,
         Error::TooLarge(_) => Code::MessageTooLarge,
         Error::OffsetOutOfRange { .. } => Code::OffsetOutOfRange,
         Error::OutOfOrderSequence { .. } => Code::OutOfOrderSequenceNumber,

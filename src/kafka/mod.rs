@@ -26,6 +26,7 @@ mod offsets;
 mod outbox;
 mod partitions;
 mod produce;
+mod reassignments;
 mod session;
 mod sessions;
 mod topics;

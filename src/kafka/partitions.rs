@@ -1,5 +1,5 @@
-//! Where partitions are, and who leads them: DescribeTopicPartitions, DescribeLogDirs,
-//! ElectLeaders and ListPartitionReassignments.
+//! Where partitions are, and who leads them: DescribeTopicPartitions, DescribeLogDirs and
+//! ElectLeaders.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -33,12 +33,12 @@ fn name_of(topic: &Topic) -> TopicName {
     TopicName(topic.name.clone().into())
 }
 
-fn find(call: &Call, name: &TopicName) -> Result<Arc<Topic>, Error> {
+pub(super) fn find(call: &Call, name: &TopicName) -> Result<Arc<Topic>, Error> {
     call.topic(Some(name), Uuid::nil())
 }
 
 /// Each partition that is named, once. `None` names them all.
-fn chosen(
+pub(super) fn chosen(
     call: &Call,
     named: Option<impl Iterator<Item = (TopicName, Vec<i32>)>>,
 ) -> BTreeMap<TopicName, BTreeSet<i32>> {
@@ -217,12 +217,5 @@ async fn elect(
         Ok(moved) if moved.before == moved.after => Err(not_needed(moved.after.node)),
         Ok(_) => Ok(()),
         Err(why) => Err((ResponseError::PreferredLeaderNotAvailable, why.to_string())),
-    }
-}
-
-impl Answer for ListPartitionReassignmentsRequest {
-    /// A replica stays on the node that it was placed on, so none is ever being reassigned.
-    async fn answer(self, call: &Call) -> Result<Reply, Closed> {
-        call.reply(&ListPartitionReassignmentsResponse::default().with_error_message(None))
     }
 }

@@ -16,7 +16,7 @@ use crate::config::Settings;
 use crate::fault::{Switches, Vitals};
 use crate::ids::{GroupId, ReplicaId};
 use crate::peer::{self, Peers, Port};
-use crate::replica::{Core, Machine, Site, Ticket, Tuning};
+use crate::replica::{Core, Machine, Site, Throttle, Ticket, Tuning};
 use crate::storage::{self, OpenError, RecoveredGroup, Store, TailCache, Write};
 use crate::with_machine;
 
@@ -117,7 +117,8 @@ pub(super) async fn start(
         let why = format!("group {group}'s leader knows of entries that this node has lost");
         start_afresh(&lost_dir, &why)
     });
-    let site = Site::new(settings.node_id, store, peers.clone(), on_lost_data);
+    let moves = Throttle::new(settings.rebalance_rate_bytes);
+    let site = Site::new(settings.node_id, store, peers.clone(), moves, on_lost_data);
     let hosted = Hosted::new(Arc::new(site), controller, arbiters);
     for start in recovered.others {
         start(&hosted);

@@ -1,10 +1,10 @@
 //! What a running node does in the background: follow the controller, and keep its notes.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::Notify;
+use tokio::sync::{Notify, oneshot};
 use tokio::time::{sleep, timeout};
 
 use super::assembly::create;
@@ -13,7 +13,7 @@ use super::identity::{Contact, DataDir};
 use super::reconcile::{Order, Reconciler};
 use crate::broker::Broker;
 use crate::cluster::{ClusterState, Request};
-use crate::ids::{GroupId, Moment};
+use crate::ids::{GroupId, Moment, ReplicaId};
 use crate::replica::Input;
 use crate::storage::{Store, TailCache};
 use crate::with_machine;
@@ -35,7 +35,7 @@ pub(super) fn start(
         loop {
             let state = follower.hosted().controller.watch(&changed).view;
             meet_nodes(&follower, &own_dir, &state);
-            carry_out(&follower, reconciler.reconcile(&state), &state, &cache);
+            carry_out(&follower, reconciler.reconcile(&state), &state, &cache).await;
             changed.notified().await;
         }
     });
@@ -43,14 +43,25 @@ pub(super) fn start(
     actix::spawn(broker.clone().keep_room_for_groups());
     actix::spawn(broker.clone().look_after_partitions());
     actix::spawn(broker.clone().log_leadership());
+    actix::spawn(broker.clone().keep_balance());
     actix::spawn(settle_in(broker.clone(), dir.clone()));
 }
 
 fn meet_nodes(broker: &Broker, dir: &DataDir, state: &ClusterState) {
+    for (&node, &serial) in &state.roster.removed {
+        broker.hosted().site.peers.forget(node, serial);
+    }
     let contacts = Contact::all_but(broker.settings().node_id, state);
     if state.nodes.is_empty() || contacts == dir.identity().contacts {
         return;
     }
+    let is_gone = |id: ReplicaId| {
+        state
+            .nodes
+            .get(&id.node())
+            .is_some_and(|it| it.serial > id.serial())
+    };
+    (broker.hosted().site.leaders).change(|known| known.depose(is_gone));
     for contact in &contacts {
         let peers = &broker.hosted().site.peers;
         peers.introduce(contact.node, contact.serial, &contact.address);
@@ -60,33 +71,38 @@ fn meet_nodes(broker: &Broker, dir: &DataDir, state: &ClusterState) {
     }
 }
 
-fn carry_out(broker: &Broker, orders: Vec<Order>, state: &ClusterState, cache: &Arc<TailCache>) {
+async fn carry_out(
+    broker: &Broker,
+    orders: Vec<Order>,
+    state: &ClusterState,
+    cache: &Arc<TailCache>,
+) {
     let hosted = broker.hosted();
     let store = &hosted.site.store;
-    let mut destroyed = false;
-    let mut orders = orders.into_iter().peekable();
-    while let Some(order) = orders.next() {
+    // A replica's actor deletes it, and that must not fall on a successor in the same group.
+    let mut going = BTreeMap::<_, oneshot::Receiver<()>>::new();
+    for order in orders {
         match order {
-            Order::Create(write) => with_machine!(write.group, M => {
-                let core = create::<M>(write, store, cache);
-                let mut core = core.unwrap_or_else(|error| halt(&error.to_string()));
-                // It takes its turn in the first election by this, so it must know from the start.
-                let own = core.group();
-                let steers_it = |next: &Order| matches!(next, Order::Steer(group, _) if *group == own);
-                if let Some(Order::Steer(_, desired)) = orders.next_if(steers_it) {
-                    core.step(Input::Desired(desired), Moment::now());
+            Order::Create(write, desired) => {
+                if let Some(gone) = going.remove(&write.group) {
+                    let _ = gone.await;
                 }
-                hosted.start(core);
-            }),
-            Order::Steer(group, desired) => hosted.steer(group, desired),
-            Order::Destroy(group) => {
-                hosted.destroy(group);
-                destroyed = true;
+                with_machine!(write.group, M => {
+                    let core = create::<M>(write, store, cache);
+                    let mut core = core.unwrap_or_else(|error| halt(&error.to_string()));
+                    core.step(Input::Desired(desired), Moment::now());
+                    hosted.start(core);
+                });
             }
+            Order::Steer(group, desired) => hosted.steer(group, desired),
+            Order::Destroy(group) => going.extend(hosted.destroy(group).map(|gone| (group, gone))),
             Order::Write(write) => store.write(write, None),
         }
     }
-    if destroyed {
+    if !going.is_empty() {
+        for gone in going.into_values() {
+            let _ = gone.await;
+        }
         let placed: BTreeSet<_> = state.placements().map(|placed| placed.group).collect();
         let exists = |group| {
             group == GroupId::CONTROLLER || group > state.counters.group || placed.contains(&group)

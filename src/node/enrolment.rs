@@ -1,6 +1,7 @@
 //! How a data directory comes to be a member: it founds a cluster with its seeds, or joins theirs.
 //! Also the answers that it gives to others who try.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -14,6 +15,7 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::identity::{Contact, DataDir};
+use super::seeds;
 use crate::broker::{Broker, Error};
 use crate::cluster::founding::{self, Charter, Founding, Step};
 use crate::cluster::{FOUNDING_SERIAL, Granted, Member, Request};
@@ -41,6 +43,9 @@ enum Greeting {
     WhichCluster,
     #[n(2)]
     Join(#[n(0)] ClusterId, #[n(1)] Member),
+    /// From a member of this cluster that has lost touch with it.
+    #[n(3)]
+    Where(#[n(0)] ClusterId),
 }
 
 #[derive(Debug, Encode, Decode)]
@@ -55,11 +60,23 @@ enum Answer {
     Refused(#[n(0)] String),
     #[n(4)]
     NotYet(#[n(0)] String),
+    /// The node that answers, and the others as it knows them.
+    #[n(5)]
+    Whereabouts(#[n(0)] Vec<Contact>),
 }
 
 async fn ask(address: &str, greeting: &Greeting, limit: Duration) -> Option<Answer> {
     let answer = timeout(limit, greet(address, to_cbor(greeting))).await;
     minicbor::decode(&answer.ok()?.ok()?).ok()
+}
+
+/// The answers of every node that a seed stands for.
+async fn ask_each(seed: &str, greeting: &Greeting, limit: Duration) -> Vec<Answer> {
+    let addresses = seeds::expand(seed).await;
+    let asking = addresses
+        .iter()
+        .map(|address| ask(address, greeting, limit));
+    join_all(asking).await.into_iter().flatten().collect()
 }
 
 pub(super) struct Doorkeeper {
@@ -113,7 +130,10 @@ impl Doorkeeper {
             (Greeting::Join(cluster, member), Some(charter)) if cluster == charter.cluster => {
                 self.admit(member).await
             }
-            (Greeting::Join(..), Some(charter)) => {
+            (Greeting::Where(cluster), Some(charter)) if cluster == charter.cluster => {
+                Answer::Whereabouts(self.whereabouts())
+            }
+            (Greeting::Join(..) | Greeting::Where(_), Some(charter)) => {
                 Answer::NotYet(format!("it belongs to cluster {}", charter.cluster))
             }
             (_, None) => Answer::NotYet("it has not joined a cluster itself".into()),
@@ -175,7 +195,7 @@ impl Doorkeeper {
     }
 
     async fn found(&self) -> anyhow::Result<Charter> {
-        let mut questions = FuturesUnordered::new();
+        let (mut questions, mut warned) = (FuturesUnordered::new(), BTreeSet::new());
         loop {
             let (steps, deadline) = {
                 let mut founding = self.founding.lock();
@@ -185,8 +205,13 @@ impl Doorkeeper {
             for step in steps {
                 match step {
                     Step::Send { seed, request } => questions.push(async move {
-                        let answer = ask(&seed, &Greeting::Found(request), QUESTION_LIMIT).await;
-                        (seed, answer)
+                        let greeting = Greeting::Found(request);
+                        let answers = ask_each(&seed, &greeting, QUESTION_LIMIT).await;
+                        let replies = answers.into_iter().filter_map(|answer| match answer {
+                            Answer::Found(reply) => Some(reply),
+                            _ => None,
+                        });
+                        (seed, seeds::speak_as_one(replies))
                     }),
                     Step::Waiting(why) => tracing::info!("{why}"),
                     Step::Found(charter) => return Ok(charter),
@@ -195,11 +220,13 @@ impl Doorkeeper {
             }
             let wake_at = deadline.unwrap_or(Moment::now() + RETRY).instant();
             tokio::select! {
-                Some((seed, answer)) = questions.next() => {
-                    let reply = match answer {
-                        Some(Answer::Found(reply)) => Some(reply),
-                        _ => None,
-                    };
+                Some((seed, reply)) = questions.next() => {
+                    let reply = reply.unwrap_or_else(|why| {
+                        if warned.insert(seed.clone()) {
+                            tracing::warn!("the seed {seed} {why}");
+                        }
+                        None
+                    });
                     self.founding.lock().replied(&seed, reply, Moment::now());
                 }
                 () = sleep_until(wake_at.into()) => {}
@@ -209,10 +236,13 @@ impl Doorkeeper {
 
     async fn clusters_of_seeds(&self, limit: Duration) -> Vec<Charter> {
         let seeds = self.settings.seeds.iter();
-        let answers = join_all(seeds.map(|seed| ask(seed, &Greeting::WhichCluster, limit))).await;
-        let charters = answers.into_iter().filter_map(|answer| match answer? {
-            Answer::Cluster(charter) => Some(charter),
-            _ => None,
+        let asking =
+            seeds.map(|seed| timeout(limit * 2, ask_each(seed, &Greeting::WhichCluster, limit)));
+        let charters = join_all(asking).await.into_iter().filter_map(|answers| {
+            answers.ok()?.into_iter().find_map(|answer| match answer {
+                Answer::Cluster(charter) => Some(charter),
+                _ => None,
+            })
         });
         charters.collect()
     }
@@ -230,16 +260,14 @@ impl Doorkeeper {
     }
 
     async fn join(&self, cluster: ClusterId, me: Member) -> anyhow::Result<(Serial, Vec<Contact>)> {
-        let known = self.dir.identity().contacts.into_iter();
-        let mut addresses = self.settings.seeds.clone();
-        addresses.extend(known.map(|contact| contact.address));
-        addresses.sort();
-        addresses.dedup();
-        addresses.retain(|address| *address != me.peer_address);
-
-        let greeting = Greeting::Join(cluster, me);
+        let (own, greeting) = (me.peer_address.clone(), Greeting::Join(cluster, me));
         let (mut refused_since, mut last_report) = (None, String::new());
         loop {
+            let seeds = join_all(self.settings.seeds.iter().map(|seed| seeds::expand(seed))).await;
+            let known = self.dir.identity().contacts.into_iter();
+            let mut addresses = BTreeSet::from_iter(seeds.concat());
+            addresses.extend(known.map(|contact| contact.address));
+            addresses.remove(&own);
             let mut reasons = Vec::new();
             for address in &addresses {
                 let reason = match ask(address, &greeting, JOIN_LIMIT).await {
@@ -280,10 +308,56 @@ impl Doorkeeper {
         }
     }
 
+    /// This node, and those whose present addresses it knows because it is in touch with them.
+    fn whereabouts(&self) -> Vec<Contact> {
+        let own = self.dir.identity().serial.map(|serial| Contact {
+            node: self.settings.node_id,
+            serial,
+            address: self.settings.peer_advertise.clone(),
+        });
+        let peers = self
+            .broker
+            .get()
+            .map(|it| it.hosted().site.peers.in_touch());
+        let others = peers
+            .into_iter()
+            .flatten()
+            .map(|(node, serial, address)| Contact {
+                node,
+                serial,
+                address,
+            });
+        own.into_iter().chain(others).collect()
+    }
+
+    /// A node that has moved dials the others, and so tells them. If they have moved too, and
+    /// there is no controller to say where, only the seeds can.
+    async fn find_the_missing(&self, broker: &Broker) {
+        let Some(charter) = self.dir.identity().charter.filter(|_| !broker.is_ready()) else {
+            return;
+        };
+        let (greeting, seeds) = (Greeting::Where(charter.cluster), self.settings.seeds.iter());
+        let asking = seeds.map(|seed| ask_each(seed, &greeting, QUESTION_LIMIT));
+        for answer in join_all(asking).await.into_iter().flatten() {
+            let Answer::Whereabouts(contacts) = answer else {
+                continue;
+            };
+            for Contact {
+                node,
+                serial,
+                address,
+            } in contacts
+            {
+                broker.hosted().site.peers.redirect(node, serial, &address);
+            }
+        }
+    }
+
     /// The seeds may come up after this node, so it asks again while it has no controller.
     pub async fn await_foreign_seeds(&self, broker: &Broker) -> anyhow::Error {
         loop {
             sleep(RECHECK).await;
+            self.find_the_missing(broker).await;
             if !broker.is_ready()
                 && let Some(charter) = self.dir.identity().charter
                 && let Err(error) = self.check_seeds(charter.cluster, QUESTION_LIMIT).await

@@ -43,6 +43,7 @@ impl Host for NodeHost {
 
     fn disowned(&self, why: Disowned) {
         let why = match why {
+            Disowned::Removed => return self.dir.retire(),
             Disowned::WentBackwards { seen_by } => {
                 format!("node {seen_by} has seen this node hold more than its disk holds now")
             }

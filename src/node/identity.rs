@@ -6,11 +6,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail};
 use minicbor::{Decode, Encode};
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 
 use crate::cluster::founding::Charter;
 use crate::cluster::{ClusterState, Member};
 use crate::config::Settings;
-use crate::ids::{Incarnation, NodeId, Serial};
+use crate::ids::{Incarnation, NodeId, Serial, Timestamp};
 use crate::replica::to_cbor;
 use crate::storage::{OpenError, Store, note};
 
@@ -37,6 +38,9 @@ pub(super) struct Identity {
     /// The other nodes, as last heard.
     #[n(6)]
     pub contacts: Vec<Contact>,
+    /// When the node learnt that its cluster had removed it.
+    #[n(7)]
+    pub removed_at: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
@@ -71,6 +75,7 @@ impl Contact {
 pub(super) struct DataDir {
     pub path: PathBuf,
     identity: Mutex<Identity>,
+    retired: Notify,
     _lock: File,
 }
 
@@ -106,7 +111,15 @@ impl DataDir {
             serial: None,
             has_store: false,
             contacts: Vec::new(),
+            removed_at: None,
         });
+        if identity.removed_at.is_some() {
+            bail!(
+                "node {} was removed from its cluster; to add it again, delete {shown} or give it \
+                 another data_dir",
+                identity.node
+            );
+        }
         if identity.node != settings.node_id {
             let (owner, asker) = (identity.node, settings.node_id);
             bail!("{shown} belongs to node {owner}, not node {asker}; check node_id and data_dir");
@@ -114,6 +127,7 @@ impl DataDir {
         let dir = Self {
             path,
             identity: Mutex::new(identity.clone()),
+            retired: Notify::new(),
             _lock: lock,
         };
         if identity.serial.is_none() {
@@ -147,6 +161,18 @@ impl DataDir {
     /// cluster has taken the new incarnation, so a mistake made on every node can be put right.
     pub fn renounce_once_enrolled(&self) {
         self.identity.lock().renew();
+    }
+
+    /// Notes that the cluster has removed this node, which then stops.
+    pub fn retire(&self) {
+        if let Err(error) = self.update(|identity| identity.removed_at = Some(Timestamp::now())) {
+            tracing::warn!("{error:#}");
+        }
+        self.retired.notify_one();
+    }
+
+    pub async fn retired(&self) {
+        self.retired.notified().await;
     }
 
     pub fn member(&self, settings: &Settings) -> Member {
@@ -218,6 +244,7 @@ mod tests {
                 serial: Serial(5),
                 address: "a".into(),
             }],
+            removed_at: None,
         };
         let expected = b"\x87\x01\x02\xf4\xf6\x03\xf5\x81\x83\x04\x05\x61a";
         assert_eq!(to_cbor(&identity)[..], expected[..]);

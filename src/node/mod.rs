@@ -9,6 +9,7 @@ mod host;
 mod identity;
 mod machines;
 mod reconcile;
+mod seeds;
 
 use std::net::{SocketAddr, TcpListener};
 use std::sync::{Arc, OnceLock};
@@ -33,6 +34,8 @@ const BACKLOG: i32 = 4096;
 /// A stop goes ahead after this, even if some leadership could not be handed over.
 const HAND_OVER_LIMIT: Duration = Duration::from_secs(10);
 const DRAIN_LIMIT: Duration = Duration::from_secs(3);
+/// A node that has been removed stays this long to say so, in case that was asked through it.
+const FAREWELL: Duration = Duration::from_secs(2);
 /// A node that is behind the controller would deny topics that exist, so Kafka clients wait in
 /// the backlog until it is ready. Partitions work without a controller, hence the limit.
 const READY_LIMIT: Duration = Duration::from_secs(2);
@@ -71,6 +74,10 @@ async fn run(settings: Settings) -> anyhow::Result<()> {
     let witnesses = actix::spawn(chores::keep_witnesses(broker.clone(), dir.clone()));
     tokio::select! {
         () = &mut told_to_stop => {}
+        () = dir.retired() => {
+            tracing::warn!("this node has been removed from its cluster");
+            tokio::time::sleep(FAREWELL).await;
+        }
         stranger = door.await_foreign_seeds(&broker) => return Err(stranger),
         ended = &mut http => return Err(anyhow::anyhow!("the HTTP server stopped: {ended:?}")),
     }

@@ -1,9 +1,9 @@
 //! Decides which replicas a node creates, steers and destroys, from the controller's state alone.
 //!
 //! That state may be older than the node's own disk after a restart. So a replica is destroyed
-//! only by a state that knows of its group, and a mark on disk keeps one from being created twice.
+//! only by a state that knows of its serial, and a mark on disk keeps one from being created twice.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -11,7 +11,7 @@ use bytes::Bytes;
 use crate::cluster::founding::Charter;
 use crate::cluster::{ClusterState, Controller, FOUNDING_SERIAL, Placement};
 use crate::ids::{GroupId, LogIndex, ReplicaId, Serial};
-use crate::replica::{Desired, founding_write, joining_write};
+use crate::replica::{Desired, founding_write, joining_write, stored_replica};
 use crate::storage::{Change, RecoveredGroup, Write};
 use crate::with_machine;
 
@@ -20,9 +20,11 @@ const CREATED_THROUGH: &[u8] = b"created-through";
 /// To be carried out in order.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Order {
-    /// Write this, and start a replica from it, of the machine that `with_machine!` names.
-    Create(Write),
+    /// Write this, and start a replica from it, of the machine that `with_machine!` names. It
+    /// takes its turn in the first election by what is desired, so it must know from the start.
+    Create(Write, Desired),
     Steer(GroupId, Desired),
+    /// A later order may create another replica of the same group.
     Destroy(GroupId),
     Write(Write),
 }
@@ -45,7 +47,7 @@ pub struct Reconciler {
     own: ReplicaId,
     /// Every replica placed here with this serial or an earlier one has been created.
     created_through: Serial,
-    hosted: BTreeSet<GroupId>,
+    hosted: BTreeMap<GroupId, ReplicaId>,
     seen: Arc<ClusterState>,
 }
 
@@ -54,7 +56,7 @@ impl Reconciler {
         Self {
             own,
             created_through: Serial(0),
-            hosted: BTreeSet::new(),
+            hosted: BTreeMap::new(),
             seen: Arc::default(),
         }
     }
@@ -62,7 +64,8 @@ impl Reconciler {
     /// Takes note of each group in the store, before the first reconciliation.
     pub fn recovered(&mut self, stored: &RecoveredGroup) {
         if stored.group > GroupId::CONTROLLER {
-            self.hosted.insert(stored.group);
+            self.hosted
+                .extend(stored_replica(stored).map(|replica| (stored.group, replica)));
         } else if stored.group == GroupId::NODE {
             let mark = stored.keys.iter().find(|(key, _)| key == CREATED_THROUGH);
             let mark = mark.and_then(|(_, value)| value.first_chunk());
@@ -77,27 +80,27 @@ impl Reconciler {
         }
         let seen = std::mem::replace(&mut self.seen, state.clone());
         let mut orders = Vec::new();
-        if seen.nodes != state.nodes {
-            orders.push(Order::Steer(GroupId::CONTROLLER, state.controller()));
+        let controller = state.controller();
+        if seen.controller() != controller {
+            orders.push(Order::Steer(GroupId::CONTROLLER, controller));
         }
 
-        if seen.shards != state.shards {
-            for shard in &state.shards {
-                self.place(shard, &mut orders);
+        // Who rests concerns every group. Otherwise only those that have changed are woken.
+        let concerns_all = seen.resting().ne(state.resting());
+        let mut place_all = |old: &[Placement], new: &[Placement]| {
+            for (index, placement) in new.iter().enumerate() {
+                if concerns_all || old.get(index) != Some(placement) {
+                    self.place(state, placement, &mut orders);
+                }
             }
-        }
-
-        let mut unchanged = 0;
+        };
+        place_all(&seen.shards, &state.shards);
+        let mut kept = 0;
         for topic in state.topics() {
-            if seen
-                .topic(topic.id)
-                .is_some_and(|old| Arc::ptr_eq(old, topic))
-            {
-                unchanged += 1;
-                continue;
-            }
-            for placement in &topic.partitions {
-                self.place(placement, &mut orders);
+            let old = seen.topic(topic.id);
+            kept += usize::from(old.is_some());
+            if concerns_all || old.is_none_or(|old| !Arc::ptr_eq(old, topic)) {
+                place_all(old.map_or(&[], |old| &old.partitions), &topic.partitions);
             }
         }
         if state.counters.serial > self.created_through {
@@ -105,9 +108,9 @@ impl Reconciler {
             orders.push(Order::Write(self.mark()));
         }
 
-        if unchanged < seen.topics().count() || seen.counters.group != state.counters.group {
+        if kept < seen.topics().count() || seen.counters.group != state.counters.group {
             let placed: BTreeSet<_> = state.placements().map(|placed| placed.group).collect();
-            let known = self.hosted.range(..=state.counters.group);
+            let known = self.hosted.range(..=state.counters.group).map(|(id, _)| id);
             let deleted: Vec<_> = known.filter(|id| !placed.contains(id)).copied().collect();
             for group in deleted {
                 self.hosted.remove(&group);
@@ -117,19 +120,29 @@ impl Reconciler {
         orders
     }
 
-    fn place(&mut self, placement: &Placement, orders: &mut Vec<Order>) {
+    fn place(&mut self, state: &ClusterState, placement: &Placement, orders: &mut Vec<Order>) {
         let (group, founders) = (placement.group, placement.founders());
-        let Some(replica) = placement.on(self.own.node()) else {
-            return;
-        };
-        if replica.serial() > self.created_through && self.hosted.insert(group) {
-            orders.push(Order::Create(match founders.contains(&replica) {
-                true => with_machine!(group, M => founding_write(group, replica, founders, &M::default())),
-                false => joining_write(group, replica),
-            }));
+        let placed = placement.on(self.own.node());
+        match self.hosted.get(&group) {
+            Some(&hosted) if Some(hosted) == placed => {
+                return orders.push(Order::Steer(group, state.desired(placement)));
+            }
+            Some(hosted) if hosted.serial() > state.counters.serial => return,
+            Some(_) => {
+                self.hosted.remove(&group);
+                orders.push(Order::Destroy(group));
+            }
+            None => {}
         }
-        if self.hosted.contains(&group) {
-            orders.push(Order::Steer(group, placement.desired()));
+        if let Some(replica) = placed.filter(|it| it.serial() > self.created_through) {
+            self.hosted.insert(group, replica);
+            let write = match founders.contains(&replica) {
+                true => {
+                    with_machine!(group, M => founding_write(group, replica, founders, &M::default()))
+                }
+                false => joining_write(group, replica),
+            };
+            orders.push(Order::Create(write, state.desired(placement)));
         }
     }
 

@@ -34,7 +34,7 @@ pub async fn greet(address: &str, request: Bytes) -> io::Result<Bytes> {
 pub async fn keep_connected(mesh: Arc<Mesh>, link: Arc<Link>, track: Track) {
     let mut addresses = link.address.subscribe();
     let mut pause = MIN_REDIAL;
-    while mesh.state.lock().is_running() {
+    while mesh.keeps(&link) {
         let address = addresses.borrow_and_update().clone();
         match wire::within(
             HANDSHAKE_TIMEOUT,

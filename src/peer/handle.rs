@@ -6,6 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::calls::Call;
+use super::liveness::Verdict;
 use super::mesh::Mesh;
 use super::wire::Track;
 use super::{CallError, Host, Lane, Outgoing, PeerStatus, Port, SendError, Witness, pulse};
@@ -66,6 +67,22 @@ impl Peers {
         self.mesh.introduce(node, serial, address);
     }
 
+    /// Says where a node is now, on the word of one that is in touch with it. That wins over what
+    /// is known here, unless this node is in touch with it too.
+    pub fn redirect(&self, node: NodeId, serial: Serial, address: &str) {
+        self.mesh.redirect(node, serial, address);
+    }
+
+    /// The peers that have dialled this node and are still connected, with the addresses they gave.
+    pub fn in_touch(&self) -> Vec<(NodeId, Serial, String)> {
+        self.mesh.in_touch()
+    }
+
+    /// Drops a node that was removed with this serial, and tells it so if it dials again.
+    pub fn forget(&self, node: NodeId, serial: Serial) {
+        self.mesh.forget(node, serial);
+    }
+
     /// Queues a message of up to 256 MiB. Once accepted, it arrives or the session ends.
     ///
     /// It takes only a connection, not a session: the peer's session may begin a moment before this
@@ -115,6 +132,11 @@ impl Peers {
             *problem = format!("{problem} ({dial_error})");
         }
         status
+    }
+
+    /// Whether this node has learnt that the cluster has removed it.
+    pub fn is_removed(&self) -> bool {
+        self.mesh.state.lock().liveness.verdict() == Some(Verdict::Removed)
     }
 
     pub fn witnesses(&self) -> BTreeMap<NodeId, Witness> {

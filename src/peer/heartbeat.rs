@@ -43,6 +43,9 @@ pub enum Verdict {
     #[n(1)]
     #[error("a later data directory has joined under its id")]
     Superseded,
+    #[n(2)]
+    #[error("it has been removed from the cluster")]
+    Removed,
 }
 
 /// Each carries the sender's whole state, so only the newest matters.

@@ -61,6 +61,8 @@ pub struct Liveness {
     disowned: Option<Verdict>,
     peers: BTreeMap<NodeId, Peer>,
     witnesses: BTreeMap<NodeId, Witness>,
+    /// The last serial of each node that has been removed.
+    removed: BTreeMap<NodeId, Serial>,
     next_beat: Option<Moment>,
     beats_sent: u64,
     sessions_begun: u64,
@@ -76,6 +78,7 @@ impl Liveness {
             disowned: None,
             peers: BTreeMap::new(),
             witnesses,
+            removed: BTreeMap::new(),
             next_beat: None,
             beats_sent: 0,
             sessions_begun: 0,
@@ -86,7 +89,7 @@ impl Liveness {
 
     /// Names a peer to beat to. A serial higher than the known one supersedes it.
     pub fn introduce(&mut self, node: NodeId, serial: Serial) {
-        if node == self.me.node {
+        if node == self.me.node || self.is_removed(node, serial) {
             return;
         }
         let peer = self.peers.entry(node).or_default();
@@ -96,6 +99,27 @@ impl Liveness {
             peer.heard_until = None;
             self.review(node);
         }
+    }
+
+    /// Refuses a node's data directories up to this serial from now on. Says whether that is the
+    /// end of the peer, which it is not if a later directory has joined under its id.
+    pub fn forget(&mut self, node: NodeId, serial: Serial) -> bool {
+        let last = self.removed.entry(node).or_default();
+        *last = serial.max(*last);
+        if node == self.me.node && serial >= self.me.serial {
+            self.disown(node, Verdict::Removed);
+        }
+        let is_over = (self.peers.get(&node)).is_some_and(|peer| peer.serial <= serial);
+        if is_over {
+            self.sessions_changed |= self.session(node).is_some();
+            self.peers.remove(&node);
+            self.witnesses.remove(&node);
+        }
+        is_over
+    }
+
+    pub fn is_removed(&self, node: NodeId, serial: Serial) -> bool {
+        self.removed.get(&node).is_some_and(|&last| serial <= last)
     }
 
     /// Says whether every lane to and from a peer is up; at first they are not. The caller must
@@ -115,6 +139,9 @@ impl Liveness {
 
     /// Why a run must be refused, if it must.
     pub fn judge(&self, them: &Identity) -> Option<Verdict> {
+        if self.is_removed(them.node, them.serial) {
+            return Some(Verdict::Removed);
+        }
         let witness = self.witnesses.get(&them.node);
         let introduced = self.peers.get(&them.node).map(|peer| peer.serial);
         if Some(them.serial) < introduced.max(witness.map(|seen| seen.serial)) {
@@ -132,6 +159,7 @@ impl Liveness {
             self.events.push(Event::Disowned(match verdict {
                 Verdict::WentBackwards => Disowned::WentBackwards { seen_by: by },
                 Verdict::Superseded => Disowned::Superseded { told_by: by },
+                Verdict::Removed => Disowned::Removed,
             }));
             self.review_all();
         }
@@ -235,6 +263,10 @@ impl Liveness {
 
     pub fn is_disowned(&self) -> bool {
         self.disowned.is_some()
+    }
+
+    pub fn verdict(&self) -> Option<Verdict> {
+        self.disowned
     }
 
     pub fn is_stalled(&self) -> bool {

@@ -182,6 +182,54 @@ impl Mesh {
         }
     }
 
+    pub fn redirect(self: &Arc<Self>, node: NodeId, serial: Serial, address: &str) {
+        self.change(|state| {
+            let route = state.routes.get(&node);
+            if node != self.me.node && route.is_none_or(|it| it.connections.is_empty()) {
+                self.learn(state, node, serial, address, true);
+            }
+        });
+    }
+
+    pub fn in_touch(&self) -> Vec<(NodeId, Serial, String)> {
+        let state = self.state.lock();
+        let routes = state.routes.iter();
+        let heard = routes.filter(|(_, it)| {
+            it.connections
+                .contains_key(&(Track::Heartbeat, Direction::In))
+        });
+        let contact = |(&node, route): (&NodeId, &Route)| {
+            Some((
+                node,
+                route.serial,
+                self.link(node)?.address.borrow().clone(),
+            ))
+        };
+        heard.filter_map(contact).collect()
+    }
+
+    pub fn forget(&self, node: NodeId, serial: Serial) {
+        self.change(|state| {
+            if state.liveness.forget(node, serial) {
+                state.routes.remove(&node);
+                let mut links = BTreeMap::clone(&self.links.load());
+                if let Some(link) = links.remove(&node) {
+                    link.calls.keep_only(None);
+                    metrics::gauge!("plait_peer_trusted", "peer" => node.to_string()).set(0);
+                }
+                self.links.store(Arc::new(links));
+            }
+        });
+    }
+
+    /// Whether a link is still to be dialled.
+    pub fn keeps(&self, link: &Arc<Link>) -> bool {
+        let is_current = self
+            .link(link.node)
+            .is_some_and(|it| Arc::ptr_eq(&it, link));
+        is_current && self.state.lock().is_running()
+    }
+
     /// Closes the outgoing connection of a lane.
     pub fn sever(&self, node: NodeId, track: Track) {
         self.change(|state| state.sever(node, |key, _| key == (track, Direction::Out)));
@@ -246,6 +294,9 @@ impl Mesh {
         address: &str,
         first_hand: bool,
     ) {
+        if state.liveness.is_removed(node, serial) {
+            return;
+        }
         state.liveness.introduce(node, serial);
         state.sever(node, |_, connection| connection.peer.serial < serial);
         let known = self.link(node);

@@ -109,6 +109,8 @@ pub enum Disowned {
     WentBackwards { seen_by: NodeId },
     /// A later data directory has joined under this node's id.
     Superseded { told_by: NodeId },
+    /// The cluster has gone on without it.
+    Removed,
 }
 
 /// The furthest that a peer's journal was seen to reach. Kept across restarts.

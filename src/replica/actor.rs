@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use actix::{Actor, ActorContext, ActorFutureExt, AsyncContext, Context, Handler, SpawnHandle};
 use actix::{Addr, WrapFuture};
 use arc_swap::ArcSwap;
+use bytes::Bytes;
 use tokio::sync::{Semaphore, oneshot};
 
 use super::core::{Core, Effect, Input, Purpose};
@@ -18,6 +19,8 @@ use super::machine::Machine;
 use super::message::{Envelope, Message};
 use super::meter::{Meter, SiteMeters};
 use super::requests::Refusal;
+use super::revival::Extent;
+use super::throttle::Throttle;
 use crate::ids::{GroupId, Moment, NodeId, ReplicaId};
 use crate::peer::{Lane, Peers, SendError, Sessions};
 use crate::storage::{Change, Read, Store, Synced, Write};
@@ -37,6 +40,7 @@ pub struct Site {
     pub sessions: ArcSwap<Sessions>,
     pub(super) replica_count: AtomicU32,
     catch_up: Semaphore,
+    moves: Throttle,
     on_lost_data: Box<dyn Fn(GroupId) + Send + Sync>,
     meters: SiteMeters,
 }
@@ -46,6 +50,7 @@ impl Site {
         node: NodeId,
         store: Store,
         peers: Peers,
+        moves: Throttle,
         on_lost_data: Box<dyn Fn(GroupId) + Send + Sync>,
     ) -> Self {
         Self {
@@ -56,6 +61,7 @@ impl Site {
             sessions: ArcSwap::default(),
             replica_count: AtomicU32::new(0),
             catch_up: Semaphore::new(CATCH_UP_READS),
+            moves,
             on_lost_data,
             meters: SiteMeters::register(),
         }
@@ -89,7 +95,10 @@ impl Site {
 pub(super) enum Mail<M: Machine> {
     Input(Input<M, Ticket<M>>),
     Flush,
-    Destroy,
+    Measure(oneshot::Sender<Extent>),
+    Foresee(oneshot::Sender<Vec<(Bytes, Bytes)>>),
+    /// The sender is dropped once the deletion is queued for the store.
+    Destroy(oneshot::Sender<()>),
     Panic,
 }
 
@@ -222,9 +231,16 @@ impl<M: Machine> ReplicaActor<M> {
 
     fn read(&mut self, read: Read, purpose: Purpose, ctx: &mut Context<Self>) {
         let site = self.site.clone();
+        // Only the bulk is paced. What was written meanwhile is not, so that a move always ends.
+        let is_paced = matches!(purpose, Purpose::Chunk { to, .. } if self.core.is_moving_to(to));
         let reading = async move {
+            let node = purpose.recipient().node();
+            if is_paced {
+                site.peers.room(node).await;
+                return site.moves.pace(async { site.store.read(read).await }).await;
+            }
             let _turn = site.catch_up.acquire().await;
-            site.peers.room(purpose.recipient().node()).await;
+            site.peers.room(node).await;
             site.store.read(read).await
         };
         ctx.spawn(reading.into_actor(self).map(move |entries, actor, ctx| {
@@ -254,7 +270,9 @@ impl<M: Machine> Handler<Mail<M>> for ReplicaActor<M> {
                 self.step(input, ctx);
             }
             Mail::Flush => self.flush(ctx),
-            Mail::Destroy => {
+            Mail::Measure(asker) => drop(asker.send(self.core.extent())),
+            Mail::Foresee(asker) => drop(self.core.foresee().map(|keys| asker.send(keys))),
+            Mail::Destroy(_done) => {
                 let write = Write {
                     group: self.core.group(),
                     changes: vec![Change::Destroy],

@@ -16,7 +16,7 @@ use super::membership::Members;
 use super::terms::{Run, Terms};
 use super::wire;
 use crate::ids::{GroupId, LogIndex, Offset, ReplicaId, Term};
-use crate::storage::{Change, HardState, Span, Write};
+use crate::storage::{Change, HardState, RecoveredGroup, Span, Write};
 
 const HEAD: u8 = 0;
 const RUN: u8 = 1;
@@ -96,6 +96,12 @@ impl<M: Machine> Checkpoint<M> {
     }
 }
 
+/// Which replica of its group the store holds.
+pub fn stored_replica(stored: &RecoveredGroup) -> Option<ReplicaId> {
+    let (_, head) = stored.keys.iter().find(|(key, _)| key[..] == [HEAD])?;
+    Some(minicbor::decode::<Head>(head).ok()?.replica)
+}
+
 fn machine_key(key: &[u8]) -> Bytes {
     [&[MACHINE], key].concat().into()
 }
@@ -127,7 +133,7 @@ pub fn founding_write(
 ) -> Write {
     let members = Members {
         voters: founders.to_vec(),
-        learners: Vec::new(),
+        ..Members::default()
     };
     let applied = FOUNDING.first_index;
     let head = Head::new(replica, members, applied, Span::START);
@@ -215,6 +221,7 @@ mod tests {
         let members = Members {
             voters: vec![replica],
             learners: vec![ReplicaId(9)],
+            ..Members::default()
         };
         let head = Head::new(replica, members, LogIndex(1), Span::START);
         let keys = replica_keys(&head, &[FOUNDING]);

@@ -83,6 +83,9 @@ pub enum Input<M: Machine, T> {
     FollowersAreRead,
     /// A leader is to pass leadership to this voter, if it is in sync.
     HandOver(ReplicaId),
+    /// The group's majority is lost for good. This replica is to go on alone, from a term that no
+    /// replica has reached.
+    Revive(Term),
     /// The node is stopping: hand leadership over, and never take it again.
     Leave,
     /// [`Core::deadline`] has passed.
@@ -172,6 +175,8 @@ pub struct Core<M: Machine, T> {
     pub(super) incoming: Option<Box<Incoming<M>>>,
     /// Committed rows above the log on disk reach this far.
     pub(super) staged_through: Option<LogIndex>,
+    /// The `end_bytes` of the last row that it staged.
+    pub(super) staged_bytes: u64,
     pub(super) repairs: Repairs,
     pub(super) floor: Floor,
     pub(super) notes: Notes,
@@ -240,6 +245,7 @@ impl<M: Machine, T> Core<M, T> {
             checkpoint_at: None,
             incoming: None,
             staged_through: stored.staged_through,
+            staged_bytes: 0,
             repairs: Repairs::default(),
             floor: Floor::default(),
             notes: Notes::default(),
@@ -305,6 +311,7 @@ impl<M: Machine, T> Core<M, T> {
             Input::Rewrite(rewrite, ticket) => self.rewrite(rewrite, ticket),
             Input::FollowersAreRead => self.followers_read_in = Some(self.term()),
             Input::HandOver(heir) => self.name_heir(heir),
+            Input::Revive(term) => self.revive(term),
             Input::Leave => self.leaving = true,
             Input::Tick => {}
         }
@@ -375,6 +382,10 @@ impl<M: Machine, T> Core<M, T> {
         match envelope.body {
             Body::Raft(message) => self.receive_raft(from, *message),
             Body::Seeking => {
+                // A leader that no longer votes asks for no votes, so this is how it resigns.
+                if self.leader() == Some(from) {
+                    self.send(from, Body::StillLeading);
+                }
                 self.member_is_seeking();
                 self.follower_is_lost(from);
             }

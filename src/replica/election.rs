@@ -107,9 +107,10 @@ impl<M: Machine, T> Core<M, T> {
     }
 
     /// Orders voters, the preferred first.
-    pub(super) fn precedence(&self, voter: ReplicaId) -> (usize, ReplicaId) {
+    pub(super) fn precedence(&self, voter: ReplicaId) -> (bool, usize, ReplicaId) {
         let place = self.desired.voters.iter().position(|&id| id == voter);
-        (place.unwrap_or(usize::MAX), voter)
+        let is_last_resort = place.is_none() || self.desired.rests(voter);
+        (is_last_resort, place.unwrap_or(usize::MAX), voter)
     }
 
     /// How long to leave for the trusted voters that come before this one.

@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 
 use actix::{Actor, ArbiterHandle, AsyncContext};
+use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 
@@ -13,6 +14,7 @@ use super::floor::Rewrite;
 use super::machine::Machine;
 use super::meter::Meter;
 use super::requests::{Ask, Refusal};
+use super::revival::Extent;
 use crate::ids::{GroupId, ReplicaId};
 use crate::storage::Tail;
 
@@ -148,9 +150,26 @@ impl<M: Machine> Replica<M> {
         status.clone()
     }
 
-    /// Deletes the replica's data, and stops its actor.
-    pub fn destroy(&self) {
-        self.mailbox.address.do_send(Mail::Destroy);
+    /// Fails if the replica is destroyed first.
+    pub fn extent(&self) -> oneshot::Receiver<Extent> {
+        let (asker, extent) = oneshot::channel();
+        self.mailbox.address.do_send(Mail::Measure(asker));
+        extent
+    }
+
+    /// The keys of the state that it would have if it were revived.
+    pub fn foresee(&self) -> oneshot::Receiver<Vec<(Bytes, Bytes)>> {
+        let (asker, keys) = oneshot::channel();
+        self.mailbox.address.do_send(Mail::Foresee(asker));
+        keys
+    }
+
+    /// Deletes the replica's data, and stops its actor. Once the receiver resolves, another
+    /// replica of the group may be created.
+    pub fn destroy(&self) -> oneshot::Receiver<()> {
+        let (done, destroyed) = oneshot::channel();
+        self.mailbox.address.do_send(Mail::Destroy(done));
+        destroyed
     }
 
     /// Makes the actor panic, as a drill.

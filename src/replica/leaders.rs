@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use tokio::sync::Notify;
 use tokio::sync::futures::Notified;
 
-use crate::ids::{GroupId, NodeId, ReplicaId, Term};
+use crate::ids::{GroupId, NodeId, ReplicaId, Serial, Term};
 
 /// A replica's word that it leads a term, or no longer does.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -15,9 +15,11 @@ pub struct Claim {
     pub term: Term,
     /// Orders the claims of one term.
     pub version: u64,
-    /// The members that have caught up and taken their role, the leader among them. Empty once
+    /// The members that have caught up and taken their role, the leader first. Empty once
     /// the sender has resigned.
     pub in_sync: Vec<ReplicaId>,
+    /// The last epoch of the controller's wishes whose members the group has reached for good.
+    pub sealed: Serial,
 }
 
 impl Claim {
@@ -27,6 +29,7 @@ impl Claim {
             term,
             version: u64::MAX,
             in_sync: Vec::new(),
+            sealed: Serial(0),
         }
     }
 
@@ -75,6 +78,15 @@ impl Leaders {
         own.map(|reign| &reign.claim)
     }
 
+    /// Resigns for the leaders whose data directories are gone, and never will.
+    pub fn depose(&mut self, is_gone: impl Fn(ReplicaId) -> bool) {
+        for Reign { claim, .. } in self.reigns.values_mut() {
+            if claim.in_sync.first().is_some_and(|&leader| is_gone(leader)) {
+                *claim = Claim::resignation(claim.group, claim.term);
+            }
+        }
+    }
+
     pub fn retain(&mut self, mut keep: impl FnMut(GroupId) -> bool) {
         self.reigns.retain(|&group, _| keep(group));
     }
@@ -115,6 +127,7 @@ mod tests {
             term: Term(term),
             version,
             in_sync: vec![ReplicaId(1)],
+            sealed: Serial(0),
         };
         let mut leaders = Leaders::default();
         leaders.hear(NodeId(3), Claim::resignation(group, Term(5)));

@@ -8,6 +8,7 @@ use raft::{ProgressState, SnapshotStatus, StateRole};
 use super::core::{Core, Effect, Purpose, WINDOW_MESSAGES};
 use super::leaders::Claim;
 use super::machine::Machine;
+use super::membership::Fitness;
 use crate::ids::{LogIndex, Moment, ReplicaId, Term};
 use crate::storage::{Entry, Read, Seek};
 
@@ -59,11 +60,6 @@ struct Follower {
 impl Leading {
     fn follower(&mut self, id: ReplicaId) -> Option<&mut Follower> {
         self.followers.iter_mut().find(|follower| follower.id == id)
-    }
-
-    pub fn is_in_sync(&self, id: ReplicaId) -> bool {
-        let mut followers = self.followers.iter();
-        followers.any(|follower| follower.id == id && follower.in_sync_since.is_some())
     }
 }
 
@@ -164,6 +160,16 @@ impl<M: Machine, T> Core<M, T> {
         })
     }
 
+    pub(super) fn fitness(&self, id: ReplicaId) -> Fitness {
+        let mut followers = self.leading.iter().flat_map(|leading| &leading.followers);
+        match followers.find(|it| it.id == id && !it.absent && self.trusts(id)) {
+            _ if id == self.id => Fitness::InSync,
+            Some(follower) if follower.in_sync_since.is_some() => Fitness::InSync,
+            Some(_) => Fitness::Behind,
+            None => Fitness::Missing,
+        }
+    }
+
     fn is_fit_to_lead(&self, id: ReplicaId) -> bool {
         let mut voters = self.present_voters();
         voters.any(|voter| voter.id == id && voter.in_sync_since.is_some()) && !self.is_full(id)
@@ -254,8 +260,8 @@ impl<M: Machine, T> Core<M, T> {
         }
     }
 
-    /// Passes leadership on when asked, when leaving, or to the preferred replica. Returns when to
-    /// look again.
+    /// Passes leadership on when asked, when leaving or resting, or to the preferred replica.
+    /// Returns when to look again.
     fn hand_over(&mut self) -> Option<Moment> {
         let now = self.now;
         if let Some(ends_at) = self.leading.as_ref()?.hand_over_ends_at {
@@ -275,14 +281,20 @@ impl<M: Machine, T> Core<M, T> {
             let has_room = self.leaving || !self.is_full(follower.id);
             has_room.then_some((follower.id, since))
         });
+        // One that has just let a hand-over lapse goes last.
+        let rank =
+            |&(id, since): &(_, Moment)| (now - since <= HAND_OVER_LIMIT, self.precedence(id));
         let heir = if let Some(named) = named.filter(|&id| self.is_fit_to_lead(id)) {
             drop(candidates);
             named
         } else if (self.leaving && self.has_possible_heir()) || self.alone_lacks_room() {
-            // One that has just let a hand-over lapse goes last.
-            let fresh = |since| now - since <= HAND_OVER_LIMIT;
-            let best = candidates.min_by_key(|&(id, since)| (fresh(since), self.precedence(id)));
-            best?.0
+            candidates.min_by_key(rank)?.0
+        } else if self.is_in_the_way() {
+            let wanted = candidates.filter(|(id, _)| self.desired.voters.contains(id));
+            wanted.min_by_key(rank)?.0
+        } else if self.desired.rests(self.id) {
+            let willing = candidates.filter(|&(id, _)| !self.precedence(id).0);
+            willing.min_by_key(rank)?.0
         } else {
             let preferred = self.desired.preferred()?;
             let (_, since) = candidates.into_iter().find(|&(id, _)| id == preferred)?;
@@ -322,7 +334,9 @@ impl<M: Machine, T> Core<M, T> {
             in_role && (is_settled || last.is_some_and(|claim| claim.in_sync.contains(id)))
         });
         let in_sync = std::iter::once(self.id).chain(followers);
-        if last.is_some_and(|claim| claim.in_sync.iter().copied().eq(in_sync.clone())) {
+        let sealed = log.members.sealed.unwrap_or_default();
+        let is_same = |claim: &Claim| claim.in_sync.iter().copied().eq(in_sync.clone());
+        if last.is_some_and(|claim| claim.sealed == sealed && is_same(claim)) {
             return;
         }
         let claim = Claim {
@@ -330,6 +344,7 @@ impl<M: Machine, T> Core<M, T> {
             term: leading.term,
             version: last.map_or(0, |claim| claim.version + 1),
             in_sync: in_sync.collect(),
+            sealed,
         };
         leading.claim = Some(claim.clone());
         self.effects.push(Effect::Announce(claim));

@@ -136,7 +136,8 @@ impl<M: Machine, T> Core<M, T> {
             return;
         }
         self.staged_through = Some(entries.last().map_or(through, |entry| entry.index));
-        if !entries.is_empty() {
+        if let Some(last) = entries.last() {
+            self.staged_bytes = last.span.end_bytes;
             self.write(vec![Change::Stage(entries)], None);
         }
         self.pull();
@@ -182,13 +183,18 @@ impl<M: Machine, T> Core<M, T> {
         changes.push(Change::Trim { through: trimmed });
     }
 
-    fn drain_readies(&mut self) {
+    pub(super) fn drain_readies(&mut self) {
         while self.raw.has_ready() {
             self.handle_ready();
         }
     }
 
-    fn word_from(&self, from: ReplicaId, term: Term, msg_type: MessageType) -> eraftpb::Message {
+    pub(super) fn word_from(
+        &self,
+        from: ReplicaId,
+        term: Term,
+        msg_type: MessageType,
+    ) -> eraftpb::Message {
         eraftpb::Message {
             msg_type,
             from: from.0,

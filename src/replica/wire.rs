@@ -7,7 +7,7 @@ use raft::eraftpb::{self, MessageType};
 use super::leaders::Claim;
 use super::log::{from_raft, to_raft};
 use super::message::{Body, Envelope, Message};
-use crate::ids::{GroupId, LogIndex, Offset, ReplicaId, Term, Timestamp};
+use crate::ids::{GroupId, LogIndex, Offset, ReplicaId, Serial, Term, Timestamp};
 use crate::peer::Outgoing;
 use crate::storage::{Entry, EntryKind, Span};
 
@@ -80,7 +80,12 @@ impl Message {
         match self {
             Self::Claim(claim) => {
                 let in_sync = claim.in_sync.iter().map(|replica| replica.0);
-                let fields = [claim.group.0, claim.term.0, claim.version];
+                let fields = [
+                    claim.group.0,
+                    claim.term.0,
+                    claim.version,
+                    claim.sealed.0.into(),
+                ];
                 put(&mut out, CLAIM, fields.into_iter().chain(in_sync));
             }
             Self::Envelope(envelope) => put_envelope(&mut out, envelope),
@@ -94,12 +99,14 @@ impl Message {
         let [group, first, second] = numbers(&mut bytes)?;
         let group = GroupId(group);
         let message = if tag == CLAIM {
+            let sealed = Serial(bytes.try_get_u64()? as u32);
             let in_sync = std::iter::from_fn(|| bytes.try_get_u64().ok().map(ReplicaId));
             Self::Claim(Claim {
                 group,
                 term: Term(first),
                 version: second,
                 in_sync: in_sync.collect(),
+                sealed,
             })
         } else {
             let (from, to) = (ReplicaId(first), ReplicaId(second));
@@ -388,6 +395,7 @@ mod tests {
             term: Term(2),
             version: 1,
             in_sync: vec![ReplicaId(1)],
+            sealed: Serial(3),
         });
         for sent in bodies.into_iter().map(message).chain([claim]) {
             let bytes = bytes_of(sent.clone());

@@ -6,6 +6,14 @@ const PLAIN_COUNTERS: &[(&str, &str)] = &[
         "plait_groups_expired_total",
         "Groups deleted after group_expiry.",
     ),
+    (
+        "plait_moved_bytes_total",
+        "Bytes of records sent to replicas that are being moved.",
+    ),
+    (
+        "plait_moves_finished_total",
+        "Moves of replicas that ended while this node led the controller.",
+    ),
     ("plait_elections_total", "Elections won on this node."),
     (
         "plait_replication_pauses_total",

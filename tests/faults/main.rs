@@ -11,8 +11,10 @@ mod amnesia;
 mod damage;
 mod failover;
 mod guarantees;
+mod membership;
 mod power;
 mod random;
+mod recovery;
 mod rig;
 mod stability;
 

@@ -15,6 +15,7 @@ TOOLS = {
     "topics": "org.apache.kafka.tools.TopicCommand",
     "configs": "org.apache.kafka.tools.ConfigCommand",
     "consumer-groups": "org.apache.kafka.tools.consumer.group.ConsumerGroupCommand",
+    "reassign-partitions": "org.apache.kafka.tools.reassign.ReassignPartitionsCommand",
     "console-producer": "org.apache.kafka.tools.ConsoleProducer",
     "console-consumer": "org.apache.kafka.tools.consumer.ConsoleConsumer",
     "verifiable-producer": "org.apache.kafka.tools.VerifiableProducer",
@@ -51,6 +52,17 @@ def test_kafka_configs(tool, topic):
     assert "cleanup.policy=compact,delete sensitive=false" in described
     assert "retention.ms" not in described
     assert "log.retention.bytes=-1" in tool("configs --describe --all --broker 1")
+
+
+def test_kafka_reassign_partitions(cluster, tool, name, tmp_path):
+    tool(f"topics --create --topic {name} --replica-assignment 1")
+    plan = tmp_path / "plan.json"
+    wanted = {"topic": name, "partition": 0, "replicas": [3, 2]}
+    plan.write_text(json.dumps({"version": 1, "partitions": [wanted]}))
+    reassign = f"reassign-partitions --reassignment-json-file {plan}"
+    assert "Successfully started" in tool(f"{reassign} --execute")
+    wait_for("the move", lambda: describe(cluster, name)["Partitions"][0]["ReplicaNodes"] == [3, 2])
+    assert "is completed" in tool(f"{reassign} --verify")
 
 
 def test_the_examples_in_the_docs(cluster, tool):

@@ -19,6 +19,7 @@ situations! {
     TopicsCreated, ReplicasDestroyed, Acknowledged, Deduplicated, NotWritten,  UnknownOutcomes,
     Confirmed, Consumed, FullDisks, StartsMoved, Rewrites, Purges, TablesCompared,
     OffsetsCommitted, Shares, QuietFailovers,
+    MovesAskedFor, MovesFinished, ReplicasMovedAway, Rebuilds, Drains, Removals,
     KeyedWrites, UnexpectedOffsets,
 }
 

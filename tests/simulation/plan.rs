@@ -30,6 +30,8 @@ pub struct Plan {
     pub treachery: f64,
     /// Faults begin while the cluster is still being founded.
     pub early_faults: bool,
+    /// An operator moves replicas, and drains and removes nodes, throughout the storm.
+    pub has_operator: bool,
     pub storm: Time,
     pub between_faults: Time,
     pub latency: Time,
@@ -71,6 +73,7 @@ impl Plan {
             reckless,
             treachery: pick(rng, &[0.0, 0.0, 0.0, 0.0, 0.02, 0.2]),
             early_faults: rng.random_bool(0.1),
+            has_operator: nodes > 1 && !reckless && rng.random_ratio(2, 5),
             storm: pick(rng, &[500, 1500, 3000, 5000]) * MS,
             between_faults: pick(rng, &[60, 200, 200, 600]) * MS,
             latency: pick(rng, &[200, 2 * MS, 2 * MS, 20 * MS]),

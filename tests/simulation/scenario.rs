@@ -1,6 +1,5 @@
 //! The course of one seed: a storm of faults, healing, and an outage of a minority.
 
-use plait::cluster::Placement;
 use plait::ids::{GroupId, Term};
 use rand::rngs::SmallRng;
 use rand::seq::index;
@@ -68,7 +67,7 @@ pub fn run(seed: u64, planted: Option<Planted>, trace: Trace) -> Cluster {
     simulation.is_winding_down = true;
     let plan = &simulation.cluster.plan;
     let is_whole = plan.fragile.is_empty() && plan.founders == plan.nodes && !plan.early_faults;
-    if is_whole && simulation.cluster.rng.random() {
+    if is_whole && !plan.has_operator && simulation.cluster.rng.random() {
         simulation.outage(false);
     }
     simulation.settle();
@@ -243,9 +242,10 @@ impl Simulation {
 
 fn has_majority(cluster: &Cluster, group: GroupId, out: &[usize]) -> bool {
     let placed = cluster.state.all_placements().find(|it| it.group == group);
-    let voters = placed
-        .map_or_else(|| cluster.state.controller(), Placement::desired)
-        .voters;
+    let voters = placed.map_or_else(
+        || cluster.state.controller().voters,
+        |it| it.replicas.clone(),
+    );
     // A node that is cut from the controller's leader does not hear of a replica to create.
     let nodes = voters.iter().map(|id| place_of(id.node()));
     let lost = nodes.filter(|&node| out.contains(&node) || cluster.replica(node, group).is_none());

@@ -2,7 +2,7 @@ use super::*;
 use crate::ids::{Incarnation, LogIndex, ReplicaId, Term};
 use crate::storage::Span;
 
-fn member(node: u32, incarnation: u64) -> Member {
+pub(in crate::cluster) fn member(node: u32, incarnation: u64) -> Member {
     Member {
         node: NodeId(node),
         incarnation: Incarnation(incarnation),
@@ -17,7 +17,11 @@ fn cluster(size: u32) -> Controller {
     Controller::founded_by(&Vec::from_iter((1..=size).map(|node| member(node, 1))))
 }
 
-fn ask(controller: &mut Controller, live: &[u32], request: Request) -> Result<Granted, Denial> {
+pub(in crate::cluster) fn ask(
+    controller: &mut Controller,
+    live: &[u32],
+    request: Request,
+) -> Result<Granted, Denial> {
     let circumstances = Circumstances {
         live: live.iter().copied().map(NodeId).collect(),
         max_replicas: 100,
@@ -143,23 +147,13 @@ fn a_wiped_node_gets_new_replicas_but_a_live_one_keeps_its_id() {
 }
 
 #[test]
-fn shards_spread_over_three_nodes_whether_those_found_the_cluster_or_join_it() {
-    let mut grown = cluster(1);
-    ask(&mut grown, &[1], Request::Join(member(2, 1))).unwrap();
-    assert!(grown.view().shards.iter().all(|s| s.replicas.len() == 1));
-    ask(&mut grown, &[1, 2], Request::Join(member(3, 1))).unwrap();
-    for state in [grown.view(), cluster(3).view()] {
-        assert!(state.shards.iter().all(|shard| shard.replicas.len() == 3));
-        let mut leaders = Vec::from_iter(state.shards.iter().map(|s| s.replicas[0].node().0));
-        leaders.sort();
-        assert_eq!(leaders, [1, 1, 2, 2, 3, 3]);
-    }
-}
-
-#[test]
 fn the_stored_state_has_exactly_these_bytes() {
     let mut controller = cluster(1);
-    ask(&mut controller, &[1], create(9, topic("t", 1))).unwrap();
+    let one = NewTopic {
+        replicas: Some(1),
+        ..topic("t", 1)
+    };
+    ask(&mut controller, &[1], create(9, one)).unwrap();
     let keys = controller.dump();
     assert_eq!(
         Controller::restore(&keys).unwrap().view(),

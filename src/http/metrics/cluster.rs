@@ -103,7 +103,7 @@ fn partitions(surveys: &[TopicSurvey], limit: usize, quotas: &mut Vec<Quota>) ->
             );
             replicas.add(labels, view.replicas.len());
             in_sync.add(labels, view.in_sync.len());
-            short.add(labels, u8::from(view.in_sync.len() < view.replicas.len()));
+            short.add(labels, u8::from(view.is_short));
         }
     }
     quotas.push(quota);

@@ -3,6 +3,7 @@
 mod commands;
 mod configs;
 mod followers;
+mod moves;
 mod partitions;
 mod sessions;
 

@@ -12,10 +12,29 @@ pub mod workload;
 
 use serde_json::{Value, json};
 
-use crate::harness::{Node, wait_for};
+use crate::harness::{Cluster, Node, wait_for};
 
 pub fn health(node: &Node) -> Value {
     node.get("/v1/health").json()
+}
+
+/// Waits until the running nodes are all of one healthy cluster, and returns each one's replicas.
+#[track_caller]
+pub fn wait_until_settled(cluster: &Cluster) -> Vec<u64> {
+    let mut counts = Vec::new();
+    for node in cluster.running() {
+        counts = wait_for("the running nodes to be a healthy cluster", || {
+            let reply = node.try_request("GET", "/v1/health", b"");
+            let health = reply.map_err(|error| error.to_string())?.json();
+            let nodes = health["nodes"].as_array().into_iter().flatten();
+            let counts = Vec::from_iter(nodes.filter_map(|node| node["replicas"].as_u64()));
+            match health["healthy"] == true && counts.len() == cluster.running().count() {
+                true => Ok(counts),
+                false => Err(health.to_string()),
+            }
+        });
+    }
+    counts
 }
 
 /// Waits until `observer` reports a problem with `patient` that has these words in it.

@@ -69,6 +69,11 @@ impl<'a> Workload<'a> {
     pub fn new(cluster: &'a Cluster, partitions: usize) -> Self {
         cluster.create_topic(TOPIC, partitions as u32);
         cluster.wait_until_healthy();
+        Self::on_existing_topic(cluster, partitions)
+    }
+
+    /// Some of the cluster's nodes may have yet to join.
+    pub fn on_existing_topic(cluster: &'a Cluster, partitions: usize) -> Self {
         Self {
             cluster,
             scene: Scene {

@@ -138,6 +138,14 @@ def topics(talk):
         wanted = [{"Name": name, "PartitionIndexes": indexes()} for name in talk.some(names)]
         talk.ask("ListPartitionReassignments", {"Topics": talk.mostly(wanted, None)})
 
+    def reassign():
+        def move(index):
+            return {"PartitionIndex": index, "Replicas": talk.pick([1], None, [], [2], [1, 1])}
+
+        wanted = [{"Name": it, "Partitions": list(map(move, indexes()))} for it in talk.some(names)]
+        request = {"Topics": wanted, "AllowReplicationFactorChange": True}
+        talk.ask("AlterPartitionReassignments", request | {"TimeoutMs": TIMEOUT_MS})
+
     for _ in range(100):
         talk.pick(
             create,
@@ -149,6 +157,7 @@ def topics(talk):
             metadata,
             describe_partitions,
             visit_partitions,
+            reassign,
         )()
 
 

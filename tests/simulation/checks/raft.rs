@@ -69,15 +69,15 @@ impl Raft {
         Some(&committed.entry)
     }
 
-    /// Whether a committed change has taken this replica out of its group.
-    pub fn is_removed(&self, group: GroupId, id: ReplicaId) -> bool {
+    /// Whether the group counts this replica, by its committed changes and how it began.
+    pub fn is_member(&self, group: GroupId, id: ReplicaId, is_founder: bool) -> bool {
         let entries = self.groups[&group].committed.iter().map(|it| &it.entry);
         let changes = entries.filter(|entry| entry.kind == EntryKind::Membership);
-        changes
-            .flat_map(|entry| ConfChange::parse_from_bytes(&entry.payload))
-            .any(|change| {
-                (change.change_type, change.node_id) == (ConfChangeType::RemoveNode, id.0)
-            })
+        let mut changes = changes.flat_map(|entry| ConfChange::parse_from_bytes(&entry.payload));
+        let last = changes.rfind(|change| change.node_id == id.0);
+        last.map_or(is_founder, |it| {
+            it.change_type != ConfChangeType::RemoveNode
+        })
     }
 
     /// The replicas that have ever voted or acknowledged an entry.

@@ -17,8 +17,18 @@ pub fn check_settled(cluster: &mut Cluster) {
         cluster.nodes.len(),
         "convergence: a node has not joined"
     );
+    assert!(
+        !state.roster.is_rebalancing && state.resting().next().is_none(),
+        "convergence: a change of membership never ends"
+    );
     check_group(cluster, GroupId::CONTROLLER, &members);
     for placement in state.all_placements() {
+        let (has, wants) = (placement.all().count(), placement.wanted_copies());
+        assert!(
+            placement.movement.is_none() && (has == wants || wants > members.len()),
+            "convergence: g{} stays as {placement:?}",
+            placement.group
+        );
         let leader = check_group(cluster, placement.group, &placement.replicas);
         assert!(
             leader == placement.replicas[0],
@@ -76,7 +86,7 @@ fn check_group(cluster: &Cluster, group: GroupId, members: &[ReplicaId]) -> Repl
     }
     for id in cluster.raft.participants(group) {
         assert!(
-            members.contains(&id) || cluster.raft.is_removed(group, id),
+            members.contains(&id) || !cluster.raft.is_member(group, id, true),
             "convergence: g{group} still counts {}",
             Named(id)
         );

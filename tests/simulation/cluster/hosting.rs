@@ -16,7 +16,7 @@ use rand::Rng;
 
 use super::network::Packet;
 use super::replica::{CoreOf, Digested, Mail, Output, Replica, Seen};
-use super::{Cluster, Notice, Outcome, Task, Ticket, node_id, place_of};
+use super::{Cluster, Event, Notice, Outcome, Task, Ticket, node_id, place_of};
 use crate::agenda::MS;
 use crate::counts::Count;
 use crate::plan::Planted;
@@ -94,6 +94,7 @@ impl Cluster {
             Ticket::Workload { workload, tag } => {
                 (self.notices).push_back(Notice::Answer(workload, tag, outcome));
             }
+            Ticket::Planner { node } => self.plan_soon(node),
             Ticket::Joiner { node, run } => self.hear_controller(node, run, outcome),
         }
     }
@@ -216,7 +217,12 @@ impl Cluster {
         let news = committed.0 + 1..=status.applied.0;
         if group == GroupId::CONTROLLER && before.applied != status.applied {
             if status.applied >= committed {
+                let before = self.state.roster.removed.clone();
                 self.state = self.state_on(node);
+                if self.state.roster.removed != before {
+                    let delay = self.up_to(4 * self.plan.latency);
+                    self.agenda.after(delay, Event::Dismiss);
+                }
             }
             let delay = self.up_to(self.plan.latency);
             self.schedule(node, delay, Task::Reconcile);
@@ -247,6 +253,7 @@ impl Cluster {
                 for &peer in process.sessions.clone().trusted.keys() {
                     self.send_claim(node, peer, claim.clone());
                 }
+                self.plan_soon(node);
             }
             Output::LostData => panic!("durability: g{group} n{node} lost what it acknowledged"),
         }
@@ -306,7 +313,10 @@ impl Cluster {
     pub(super) fn deliver(&mut self, node: usize, from: usize, bytes: Bytes) {
         let envelope = match Message::decode(bytes).expect("a message survives the wire") {
             Message::Envelope(envelope) => envelope,
-            Message::Claim(claim) => return self.process(node).leaders.hear(node_id(from), claim),
+            Message::Claim(claim) => {
+                self.process(node).leaders.hear(node_id(from), claim);
+                return self.plan_soon(node);
+            }
         };
         let (group, from, to) = (envelope.group, Named(envelope.from), Named(envelope.to));
         trace!(self, "g{group} {to} <- {from} {}", outline(&envelope.body));
@@ -318,7 +328,7 @@ impl Cluster {
         }
     }
 
-    fn state_on(&mut self, node: usize) -> Arc<ClusterState> {
+    pub(super) fn state_on(&mut self, node: usize) -> Arc<ClusterState> {
         let controller = self.hosted(node, GroupId::CONTROLLER);
         let core = controller
             .expect("a member follows it")
@@ -331,14 +341,17 @@ impl Cluster {
         let state = self.state_on(node);
         for order in self.process(node).reconciler.reconcile(&state) {
             match order {
-                Order::Create(write) => {
-                    with_machine!(write.group, M => self.host::<M>(node, Origin::Created(write)));
+                Order::Create(write, desired) => {
+                    let group = write.group;
+                    with_machine!(group, M => self.host::<M>(node, Origin::Created(write)));
+                    self.tell(node, group, Mail::Desired(desired));
                 }
                 Order::Steer(group, desired) => self.tell(node, group, Mail::Desired(desired)),
                 Order::Destroy(group) => self.destroy(node, group),
                 Order::Write(write) => self.write(node, write, None),
             }
         }
+        self.plan_soon(node);
         let known = state.nodes.iter();
         let contacts: Vec<_> = known.map(|(&id, known)| (id, known.serial)).collect();
         if !contacts.is_empty() && contacts != self.nodes[node].directory.contacts {
@@ -348,11 +361,17 @@ impl Cluster {
     }
 
     fn destroy(&mut self, node: usize, group: GroupId) {
-        assert!(
-            !self.groups().contains(&group),
-            "durability: n{node} destroys g{group}, which is in use"
-        );
         if let Some(hosted) = self.process(node).replicas.remove(&group) {
+            if let Some(placement) = self.state.all_placements().find(|it| it.group == group) {
+                let id = hosted.core.id();
+                let is_founder = placement.founders().contains(&id);
+                assert!(
+                    placement.all().all(|it| it != id)
+                        && !self.raft.is_member(group, id, is_founder),
+                    "durability: n{node} destroys its replica of g{group}, which is in use"
+                );
+                self.counts.note(Count::ReplicasMovedAway);
+            }
             trace!(self, "g{group} is destroyed on n{node}");
             self.counts.note(Count::ReplicasDestroyed);
             let changes = vec![Change::Destroy];

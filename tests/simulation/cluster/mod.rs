@@ -6,6 +6,7 @@ mod enrolment;
 mod hosting;
 mod network;
 mod node;
+mod planner;
 mod pulse;
 pub mod replica;
 
@@ -34,6 +35,7 @@ use node::Node;
 pub enum Ticket {
     Workload { workload: usize, tag: u64 },
     Joiner { node: usize, run: u64 },
+    Planner { node: usize },
 }
 
 /// The state machine's reply, or none for a confirmation.
@@ -56,6 +58,8 @@ pub enum Event {
     Start(usize),
     /// A cut or a pause may be over.
     Mend,
+    /// A node may have been removed.
+    Dismiss,
     /// The connections across a cut time out, if it still stands.
     TimeOut {
         from: usize,
@@ -78,6 +82,7 @@ pub enum Task {
     Read(Box<Read>, Purpose),
     AwaitRoom(GroupId, ReplicaId),
     Reconcile,
+    Plan,
     WriteFrame,
     SyncFrame,
     Leave { by: Time },
@@ -97,6 +102,8 @@ pub struct Cluster {
     pub state: Arc<ClusterState>,
     /// Nothing else is wrong, so a node that leaves must hand everything over in time.
     pub is_leaving_easy: bool,
+    /// A node counts as dead as soon as it is down, and replicas are evened out at any time.
+    pub is_impatient: bool,
     charter: Option<Charter>,
     /// When a session last began or ended, or a fault struck.
     stirred_at: Time,
@@ -124,6 +131,7 @@ impl Cluster {
             notices: VecDeque::new(),
             state: Arc::default(),
             is_leaving_easy: false,
+            is_impatient: false,
             charter: None,
             stirred_at: 0,
         };
@@ -165,6 +173,7 @@ impl Cluster {
             }
             Event::Task { node, task, .. } => self.perform(node, task),
             Event::Start(node) => self.start(node),
+            Event::Dismiss => self.replace_removed_nodes(),
             Event::Mend => self.mend(),
             Event::TimeOut { from, to } => self.time_out(from, to),
             Event::Wake(workload) => self.notices.push_back(Notice::Wake(workload)),
@@ -187,6 +196,7 @@ impl Cluster {
             Task::Read(read, purpose) => self.read_for_replica(node, read, purpose),
             Task::AwaitRoom(group, to) => self.await_room(node, group, to),
             Task::Reconcile => self.reconcile(node),
+            Task::Plan => self.plan_moves(node),
             Task::WriteFrame => self.write_frame(node),
             Task::SyncFrame => self.sync_frame(node),
             Task::Leave { by } => self.go_on_leaving(node, by),

@@ -69,6 +69,7 @@ pub struct Process {
     pub store: Store,
     pub cache: Arc<TailCache>,
     pub is_leaving: bool,
+    pub is_plan_coming: bool,
 }
 
 impl Directory {
@@ -192,6 +193,7 @@ impl Cluster {
             store: Store::new(engine),
             cache: TailCache::new(self.plan.cache_bytes),
             is_leaving: false,
+            is_plan_coming: false,
         }));
         for stored in groups {
             self.process(node).reconciler.recovered(&stored);
@@ -250,6 +252,10 @@ impl Cluster {
             "recovery: n{node} gave up sound data: {why}"
         );
         self.counts.note(Count::Renunciations);
+        self.renounce(node);
+    }
+
+    pub(super) fn renounce(&mut self, node: usize) {
         self.crash(node, MS, 10 * MS);
         let directory = &mut self.nodes[node].directory;
         directory.incarnation = Incarnation(self.rng.random());

@@ -125,6 +125,7 @@ impl Cluster {
         self.stir();
         let before = std::mem::replace(&mut self.process(node).sessions, sessions.clone());
         self.tell_all(node, || Mail::Sessions(sessions.clone()));
+        self.plan_soon(node);
         for (peer, session) in &sessions.trusted {
             if before.trusted.get(peer) != Some(session) {
                 let claims = self.process(node).leaders.claims_of(node_id(node));

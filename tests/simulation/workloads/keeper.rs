@@ -35,7 +35,7 @@ pub struct Keeper {
 }
 
 struct Cleaner {
-    run: u64,
+    run: (u64, ReplicaId),
     pass: Pass,
     /// The tag of the step that the replica has yet to take.
     awaits: Option<u64>,
@@ -81,16 +81,16 @@ impl Keeper {
         let (Some(status), run) = (cluster.partition(node, group), cluster.nodes[node].run) else {
             return;
         };
-        let slot = &mut self.cleaners[node];
+        let id = cluster
+            .replica(node, group)
+            .expect("it has a status")
+            .core
+            .id();
+        let (slot, run) = (&mut self.cleaners[node], (run, id));
         slot.take_if(|it| it.run != run || (it.awaits.is_none() && it.pass.read().is_none()));
         let rewrite = match slot {
             None => {
                 let (view, rows) = (&status.view.0, status.rows);
-                let id = cluster
-                    .replica(node, group)
-                    .expect("it has a status")
-                    .core
-                    .id();
                 if let Some(report) = view.report(id, rows.cleaned)
                     && cluster.is_synced(node)
                     && self.reported.iter().all(|(_, known)| *known != report)
@@ -158,7 +158,8 @@ impl Keeper {
                         && view.report(id, rows.cleaned).is_none()
                 })
         };
-        if !placed.replicas.iter().all(is_at_rest) {
+        let is_moving = placed.movement.is_some() || cluster.state.roster.is_rebalancing;
+        if is_moving || !placed.replicas.iter().all(is_at_rest) {
             return false;
         }
         let nodes = placed.replicas.iter().map(|id| place_of(id.node()));

@@ -4,6 +4,7 @@ mod consumer;
 mod groups;
 mod keeper;
 mod keyed;
+mod operator;
 mod probe;
 mod producer;
 mod topics;
@@ -54,6 +55,9 @@ pub fn draw(cluster: &mut Cluster) -> Vec<Box<dyn Workload>> {
     }
     if cluster.rng.random() {
         all.push(Box::new(keeper::Keeper::draw(cluster)));
+    }
+    if cluster.plan.has_operator {
+        all.push(Box::new(operator::Operator::draw(cluster)));
     }
     all
 }

@@ -1,0 +1,161 @@
+//! Going on after a majority is lost for good: first say what that may cost, and then revive each
+//! group from its best survivor. It needs no controller, and may be repeated from any point.
+
+use std::collections::BTreeMap;
+use std::hash::BuildHasher;
+
+use rustc_hash::FxBuildHasher;
+use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
+use utoipa::ToSchema;
+
+use super::calls::Call;
+use super::routing::{PATIENCE, RETRY};
+use super::wrecks::Wreck;
+use super::{Broker, Error};
+use crate::auth::{Operation, Principal, Resource};
+use crate::cluster::{Change, Recovery};
+use crate::ids::{GroupId, NodeId, Offset, PartitionIndex, Serial, Term};
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct RecoveryReport {
+    /// The nodes that are removed for good.
+    pub lost: Vec<NodeId>,
+    /// The groups that have lost their majority.
+    pub groups: Vec<Loss>,
+    /// Stands for exactly this plan. Send it back to carry the plan out.
+    pub confirmation: String,
+    /// Whether the plan was carried out.
+    pub recovered: bool,
+    /// How many of the groups have no leader now.
+    pub leaderless: usize,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Loss {
+    /// Such as `partition events/0` or `the controller`.
+    pub name: String,
+    pub topic: Option<String>,
+    pub partition: Option<PartitionIndex>,
+    /// The node with the longest log. Without one, the group begins again, empty.
+    pub survivor: Option<NodeId>,
+    /// Where a partition goes on from.
+    pub end_offset: Option<Offset>,
+    /// What may be lost, in words for an operator.
+    pub at_risk: String,
+}
+
+impl Broker {
+    /// Says what going on without the `lost` nodes may cost. With that report's `confirmation`,
+    /// goes on without them, unless the cost has changed.
+    pub async fn recover(
+        &self,
+        who: &Principal,
+        mut lost: Vec<NodeId>,
+        confirmation: Option<String>,
+    ) -> Result<RecoveryReport, Error> {
+        self.authorize(who, Operation::Alter, Resource::Cluster)?;
+        lost.sort_unstable();
+        lost.dedup();
+        let state = self.final_state().await?;
+        let (wrecks, serials) = self.find_wrecks(&state, &lost).await?;
+        if wrecks.is_empty() {
+            return Err(Error::Unsafe(
+                "no group has lost its majority, so there is nothing to recover; to take a node \
+                 out of the cluster, use `plait node remove`"
+                    .into(),
+            ));
+        }
+        let survivors = wrecks.iter().map(|wreck| {
+            let survivor = wreck.survivor.as_ref();
+            (wreck.group, survivor.map(|it| (it.replica, it.last)))
+        });
+        let fingerprint = FxBuildHasher.hash_one((&serials, Vec::from_iter(survivors)));
+        let mut report = RecoveryReport {
+            lost,
+            groups: wrecks.iter().map(|it| it.describe(&state)).collect(),
+            confirmation: format!("{fingerprint:016x}"),
+            recovered: false,
+            leaderless: wrecks.len(),
+        };
+        match confirmation {
+            None => return Ok(report),
+            Some(given) if given == report.confirmation => {}
+            Some(_) => {
+                let why = "that is not the confirmation of the plan as it now stands; ask for \
+                           the plan again";
+                return Err(Error::Unsafe(why.into()));
+            }
+        }
+        for loss in &report.groups {
+            let (survivor, at_risk) = (loss.survivor.map(|node| node.0), &loss.at_risk);
+            tracing::warn!(group = loss.name, survivor, at_risk, "reviving a group");
+        }
+        // It is not left half done because its caller went away.
+        let (broker, who) = (self.clone(), who.clone());
+        let reviving = tokio::spawn(async move { broker.revive_all(&who, serials, wrecks).await });
+        report.leaderless = reviving.await.map_err(|_| Error::OutcomeUnknown)??;
+        report.recovered = true;
+        Ok(report)
+    }
+
+    /// Returns how many are still without a leader.
+    async fn revive_all(
+        &self,
+        who: &Principal,
+        lost: Vec<(NodeId, Serial)>,
+        wrecks: Vec<Wreck>,
+    ) -> Result<usize, Error> {
+        self.revive(wrecks.iter().filter(|it| it.slot.is_none()))
+            .await?;
+        let emptied = wrecks.iter().filter(|wreck| wreck.survivor.is_none());
+        let recovery = Recovery {
+            id: rand::random(),
+            lost,
+            emptied: emptied.filter_map(|wreck| wreck.slot).collect(),
+        };
+        self.change_membership(who, Change::Recover(recovery))
+            .await?;
+        // A group that begins again may not have been created when it is first told.
+        let deadline = Instant::now() + PATIENCE;
+        let mut left = Vec::from_iter(&wrecks);
+        while !left.is_empty() && Instant::now() < deadline {
+            self.revive(left.iter().copied()).await?;
+            let is_led = |it: &Wreck| self.leader(it.group).is_some_and(|led| led.term > it.term);
+            self.until(RETRY * 10, || left.iter().all(|it| is_led(it)))
+                .await;
+            left.retain(|it| !is_led(it));
+        }
+        Ok(left.len())
+    }
+
+    async fn revive(&self, wrecks: impl Iterator<Item = &Wreck>) -> Result<(), Error> {
+        let state = self.hosted.state();
+        let mut orders = BTreeMap::<NodeId, Vec<(GroupId, Term)>>::new();
+        for wreck in wrecks {
+            let founder = || state.placement(wreck.slot?)?.replicas.first().copied();
+            if let Some(replica) = wreck
+                .survivor
+                .as_ref()
+                .map(|it| it.replica)
+                .or_else(founder)
+            {
+                let order = (wreck.group, wreck.term);
+                orders.entry(replica.node()).or_default().push(order);
+            }
+        }
+        for (node, orders) in orders {
+            match node == self.node() {
+                true => self.revive_here(orders),
+                false => self.call(node, Call::Revive(orders), Vec::new()).await?.0,
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn revive_here(&self, orders: Vec<(GroupId, Term)>) {
+        for (group, term) in orders {
+            self.hosted.revive(group, term);
+        }
+    }
+}

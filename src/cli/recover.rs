@@ -1,0 +1,79 @@
+//! `plait cluster recover`.
+
+use std::io::{self, IsTerminal};
+
+use anyhow::ensure;
+
+use super::Usage;
+use super::output::{self, cell, note, plural, table};
+use crate::broker::RecoveryReport;
+use crate::client::{self, Client};
+use crate::ids::NodeId;
+
+/// Go on after a majority is lost for good, which may lose acknowledged writes
+///
+/// First shows each group that has no majority, its best survivor, and what may be lost. Use it
+/// only if the lost nodes can never return: a node that is merely cut off or stopped needs no
+/// recovery. Every other node must be running.
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  plait cluster recover --lost 2,3 --dry-run
+  plait cluster recover --lost 2,3
+  plait cluster recover --yes")]
+pub struct Recover {
+    /// The nodes that are gone, which are removed. None, if they have rejoined with empty disks
+    #[arg(long, value_name = "NODE,...", value_delimiter = ',')]
+    lost: Vec<u32>,
+    /// Only show what may be lost
+    #[arg(long, conflicts_with = "yes")]
+    dry_run: bool,
+    /// Do not ask first. Required when stdin is not a terminal
+    #[arg(short, long)]
+    yes: bool,
+}
+
+impl Recover {
+    pub async fn run(self, client: &Client, json: bool) -> anyhow::Result<()> {
+        let ask = async |confirmation| -> anyhow::Result<RecoveryReport> {
+            let lost = self.lost.iter().copied().map(NodeId).collect();
+            let body = serde_json::to_vec(&client::Recover { lost, confirmation })?;
+            Ok(client.post(&["v1", "recovery"], body.into()).await?)
+        };
+        let plan = ask(None).await?;
+        if self.dry_run {
+            return output::show(&plan, json, describe);
+        }
+        note(describe(&plan));
+        if !self.yes {
+            let unasked = "nothing was changed; add --yes to accept these losses";
+            ensure!(io::stdin().is_terminal(), Usage(unasked.into()));
+            note("Accept these losses, and recover? [y/N]");
+            let mut answer = String::new();
+            io::stdin().read_line(&mut answer)?;
+            let agrees = matches!(&*answer.trim().to_lowercase(), "y" | "yes");
+            ensure!(agrees, "nothing was changed");
+        }
+        let done = ask(Some(plan.confirmation)).await?;
+        output::show(&done, json, |done| {
+            let led = done.groups.len() - done.leaderless;
+            format!("Recovered {led} of {}.", plural(done.groups.len(), "group"))
+        })?;
+        ensure!(
+            done.leaderless == 0,
+            "some groups have no leader yet; if `plait cluster health` still says so in a \
+             minute, run this again"
+        );
+        Ok(())
+    }
+}
+
+fn describe(plan: &RecoveryReport) -> String {
+    let rows =
+        (plan.groups.iter()).map(|it| [it.name.clone(), cell(it.survivor), it.at_risk.clone()]);
+    let table = table(["WITHOUT A MAJORITY", "SURVIVOR", "MAY BE LOST"], rows);
+    match plan.lost.is_empty() {
+        true => table,
+        false => format!("{table}\nNodes to remove for good: {}.", cell(&plan.lost)),
+    }
+}

@@ -1,0 +1,127 @@
+//! What a replica holds, and how an operator revives a group whose majority is lost for good.
+//!
+//! The chosen survivor takes one entry as if from a leader of a fresh term. That entry commits all
+//! before it, and makes the survivor the only member. The rest is ordinary Raft: it elects itself,
+//! and the others join as learners. Whatever only the lost replicas held is gone.
+
+use bytes::Bytes;
+use minicbor::{Decode, Encode};
+use protobuf::Message;
+use raft::eraftpb::{self, ConfChange, ConfChangeType, ConfState, EntryType, MessageType};
+
+use super::core::Core;
+use super::machine::Machine;
+use crate::ids::{GroupId, LogIndex, Offset, ReplicaId, Term, Timestamp};
+use crate::storage::{Change, Entry, EntryKind};
+
+/// Marks the change of members that leaves only the replica that it names.
+pub(super) const ALONE: &[u8] = b"alone";
+
+/// How far one replica's log reaches, committed or not.
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct Extent {
+    #[n(0)]
+    pub group: GroupId,
+    #[n(1)]
+    pub replica: ReplicaId,
+    #[n(2)]
+    pub term: Term,
+    /// Of its last entry. The greater of two holds all that either knows to be committed.
+    #[n(3)]
+    pub last: (Term, LogIndex),
+    #[n(4)]
+    pub end_offset: Offset,
+    /// With the part of a snapshot that it has pulled.
+    #[n(5)]
+    pub end_bytes: u64,
+    #[n(6)]
+    pub written_at: Timestamp,
+    /// Empty in a replica that has yet to be filled.
+    #[n(7)]
+    pub voters: Vec<ReplicaId>,
+}
+
+impl<M: Machine, T> Core<M, T> {
+    pub fn extent(&self) -> Extent {
+        let (log, span) = (self.log(), self.log().last_span());
+        Extent {
+            group: log.group,
+            replica: self.id,
+            term: self.term(),
+            last: (log.terms.at_index(log.last()), log.last()),
+            end_offset: span.end_offset,
+            end_bytes: span.end_bytes.max(self.staged_bytes),
+            written_at: span.written_at,
+            voters: log.members.voters.clone(),
+        }
+    }
+
+    /// The machine's keys as they would be once revived here, with the whole log applied.
+    pub(super) fn foresee(&self) -> Result<Vec<(Bytes, Bytes)>, String> {
+        let mut machine = M::restore(&self.machine.dump())?;
+        let entries = self.unapplied_entries();
+        let commands = entries.filter(|it| it.kind != EntryKind::Membership);
+        for entry in commands.filter(|it| !it.payload.is_empty()) {
+            machine.apply(entry);
+        }
+        Ok(machine.dump())
+    }
+
+    fn unapplied_entries(&self) -> impl Iterator<Item = &Entry> {
+        let log = self.log();
+        (log.applied.0 + 1..).map_while(|index| log.unapplied(LogIndex(index)))
+    }
+
+    pub(super) fn revive(&mut self, term: Term) {
+        self.drain_readies();
+        if term <= self.term() || self.log().members.voters.is_empty() {
+            return;
+        }
+        let last = self.log().last();
+        if self.staged_through.is_some() {
+            // A snapshot that will never be finished may have cut these from the disk.
+            let entries = Vec::from_iter(self.unapplied_entries().cloned());
+            if !entries.is_empty() {
+                self.write(vec![Change::Append(entries)], None);
+            }
+        }
+        let change = ConfChange {
+            change_type: ConfChangeType::AddNode,
+            node_id: self.id.0,
+            context: ALONE.into(),
+            ..Default::default()
+        };
+        let entry = eraftpb::Entry {
+            entry_type: EntryType::EntryConfChange,
+            term: term.0,
+            index: last.next().0,
+            data: change.write_to_bytes().expect("it is whole").into(),
+            ..Default::default()
+        };
+        let append = eraftpb::Message {
+            index: last.0,
+            log_term: self.log().terms.at_index(last).0,
+            commit: entry.index,
+            entries: vec![entry].into(),
+            ..self.word_from(self.id, term, MessageType::MsgAppend)
+        };
+        self.step_raft(append);
+        self.raw.raft.leader_id = raft::INVALID_ID;
+        self.note_role();
+        self.give_up_on_writes();
+        self.election.start_over();
+    }
+
+    pub(super) fn dismiss_all_but(&mut self, survivor: u64, mut state: ConfState) -> ConfState {
+        let members = [&state.voters[..], &state.learners].concat();
+        for node_id in members.into_iter().filter(|&id| id != survivor) {
+            let removal = ConfChange {
+                change_type: ConfChangeType::RemoveNode,
+                node_id,
+                ..Default::default()
+            };
+            state = self.raw.apply_conf_change(&removal).unwrap_or(state);
+        }
+        state
+    }
+}
