@@ -25,8 +25,11 @@ impl Expire {
     pub fn is_due(&self, group: &Group) -> bool {
         let mut is_passed = false;
         for (slot, committed) in &group.offsets {
+            let Some(offset) = committed.place() else {
+                continue;
+            };
             match self.kept.get(slot) {
-                Some(kept) if committed.offset < kept.start => is_passed = true,
+                Some(kept) if offset < kept.start => is_passed = true,
                 Some(kept) if kept.is_empty() => {}
                 _ => return false,
             }

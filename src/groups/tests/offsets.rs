@@ -168,6 +168,23 @@ fn an_idle_group_expires_only_when_retention_has_left_it_nothing_to_resume() {
 }
 
 #[test]
+fn retention_never_passes_the_offset_that_means_none() {
+    for (start, expires) in [(5, false), (6, true)] {
+        let mut stage = Stage::new();
+        let (unread, read) = (slot(ORDERS, 0), slot(ORDERS, 1));
+        stage.act(commit(unread, -1)).unwrap();
+        stage.act(commit(read, 5)).unwrap();
+        let kept = [(unread, 0..9), (read, start..start)];
+        let kept = kept.map(|(slot, kept)| (slot, Offset(kept.start)..Offset(kept.end)));
+        let expire = Expire {
+            idle_since: Timestamp(7),
+            kept: kept.into(),
+        };
+        assert_eq!(stage.act(expire), Ok(expires));
+    }
+}
+
+#[test]
 fn a_group_with_a_member_never_expires() {
     let mut stage = Stage::new();
     stage.act(commit(slot(ORDERS, 0), 5)).unwrap();
