@@ -175,10 +175,10 @@ impl Broker {
     ) -> Vec<Outcome> {
         let now = Timestamp::now();
         let appends = parcels.into_iter().map(|parcel| {
-            let room = parcel
-                .guard
-                .map_or(Ok(()), |_| self.check_room_for_key(group));
-            let request = room.and_then(|()| parcel.into_request(now));
+            let request = match parcel.guard {
+                Some(guard) if !self.has_room_for_key(group) => Ok(Request::Recall(guard.key, now)),
+                _ => parcel.into_request(now),
+            };
             let queued = request.map(|request| self.append(group, request, limit));
             async move { Ok(queued?.await?.base_offset) }
         });

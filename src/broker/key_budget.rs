@@ -6,7 +6,7 @@
 
 use std::sync::atomic::Ordering;
 
-use super::{Broker, Error};
+use super::Broker;
 use crate::ids::{GroupId, Timestamp};
 use crate::partition::{Chore, KEY_BYTES};
 
@@ -34,12 +34,12 @@ impl Broker {
         chores.collect()
     }
 
-    pub(super) fn check_room_for_key(&self, group: GroupId) -> Result<(), Error> {
+    pub(super) fn has_room_for_key(&self, group: GroupId) -> bool {
         let share = self.key_share.load(Ordering::Relaxed);
         let is_over = share < usize::MAX
             && (self.hosted.partition(group))
                 .is_some_and(|replica| replica.peek(|status| status.view.key_count > share));
-        (!is_over).then_some(()).ok_or(Error::TooManyKeys)
+        !is_over
     }
 }
 

@@ -40,6 +40,8 @@ pub enum Request {
     /// A batch, and the leader's clock.
     Append(Batch, Timestamp),
     Guarded(Guard, Option<Batch>, Timestamp),
+    /// Stands for a guarded write on a node with no room for its key. Only a retry succeeds.
+    Recall(Key, Timestamp),
     Order(Command),
 }
 
@@ -171,6 +173,7 @@ impl Machine for Partition {
         match request {
             Request::Append(batch, now) => self.append(&batch, now, draft),
             Request::Guarded(guard, batch, now) => self.append_guarded(guard, batch, now, draft),
+            Request::Recall(key, now) => self.keys.judge(&key, now)?.ok_or(Rejection::TooManyKeys),
             Request::Order(command) => {
                 draft.command(&to_cbor(&command));
                 Ok(draft.span().end_offset)

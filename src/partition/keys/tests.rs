@@ -162,6 +162,15 @@ fn a_node_short_of_memory_sheds_the_oldest_keys_but_none_that_is_young() {
     assert_eq!(leader.commit(write(key(2), None)), Ok(5));
 }
 
+#[test]
+fn a_node_with_no_room_for_keys_still_answers_a_retry() {
+    let mut leader = Leader::new();
+    (0..2).for_each(|number| assert!(leader.commit(write(key(number), None)).is_ok()));
+    let mut recall = |number| leader.commit(Request::Recall(key(number), NOW));
+    assert_eq!((recall(1), recall(2)), (Ok(1), Err(Rejection::TooManyKeys)));
+    assert_eq!(leader.commit(write(key(2), None)), Ok(2));
+}
+
 fn claim(number: usize) -> Remembered {
     Remembered {
         key: key(number),
