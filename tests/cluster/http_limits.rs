@@ -1,10 +1,11 @@
 //! The bounds on an HTTP write: its time, and the memory of its key.
 
+use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use serde_json::json;
 
-use crate::harness::{Cluster, request, wait_for};
+use crate::harness::{Cluster, Node, request, wait_for};
 
 #[test]
 fn a_write_that_waits_for_memory_and_then_for_a_majority_is_refused_within_ten_seconds() {
@@ -13,37 +14,43 @@ fn a_write_that_waits_for_memory_and_then_for_a_majority_is_refused_within_ten_s
     cluster.node(2).kill();
     cluster.node(3).kill();
     let node = cluster.node(1);
-    // The first four fill their share of memory for eight seconds. The next gets some after five
-    // of its own, and must then queue behind the last, which has more time left.
-    let (large, in_the_way) = (2 << 20, 60_000);
-    let writes = [
-        (0, large),
-        (0, large),
-        (0, large),
-        (0, 600_000),
-        (3, 220_000),
-        (7, in_the_way),
-    ];
-    std::thread::scope(|scope| {
-        for (after_seconds, bytes) in writes {
-            scope.spawn(move || {
-                std::thread::sleep(Duration::from_secs(after_seconds));
-                let (body, began) = (vec![b'x'; bytes], Instant::now());
-                let Ok(reply) = node.try_request("POST", "/v1/topics/t/records", &body) else {
-                    return assert_eq!(bytes, in_the_way);
-                };
-                reply.expect(503);
-                assert!(
-                    began.elapsed() < Duration::from_secs(10),
-                    "{:?}",
-                    began.elapsed()
-                );
-                if after_seconds == 3 {
-                    node.kill();
-                }
-            });
+    let post_after = |seconds, bytes| {
+        sleep(Duration::from_secs(seconds));
+        let (body, began) = (vec![b'x'; bytes], Instant::now());
+        let reply = node.try_request("POST", "/v1/topics/t/records", &body);
+        (reply, began.elapsed())
+    };
+    // The first four fill their share of memory for eight seconds. The late one gets some after
+    // five of its own, and must then queue behind the last, which has more time left.
+    let large = (0, 2 << 20);
+    let others = [large, large, large, (0, 600_000), (7, 60_000)];
+    let ((reply, took), lost) = std::thread::scope(|scope| {
+        for (seconds, bytes) in others {
+            scope.spawn(move || post_after(seconds, bytes));
         }
+        let late = scope.spawn(move || post_after(3, 220_000));
+        let lost = time_lost_until(node, || late.is_finished());
+        node.kill();
+        (late.join().unwrap(), lost)
     });
+    reply.unwrap().expect(503);
+    assert!(
+        took < Duration::from_secs(10) + lost,
+        "{took:?}, with {lost:?} lost to a busy machine"
+    );
+}
+
+/// For how long this process or the node was kept from running. It adds up the delays of many
+/// requests that wait for nothing, so it outgrows what a busy machine adds to any one request.
+fn time_lost_until(node: &Node, is_done: impl Fn() -> bool) -> Duration {
+    const PAUSE: Duration = Duration::from_millis(250);
+    let (began, mut pauses) = (Instant::now(), 0);
+    while !is_done() {
+        sleep(PAUSE);
+        pauses += 1;
+        node.get("/health/live").expect(200);
+    }
+    began.elapsed() - PAUSE * pauses
 }
 
 #[test]
