@@ -85,7 +85,14 @@ impl<'a> JsonRecord<'a> {
         let text = str::from_utf8(line).map_err(|_| "JSON must be UTF-8, and this is not")?;
         match line.trim_ascii_start().first() {
             None => Ok(None),
-            Some(b'{') => serde_json::from_str(text).map(Some).map_err(explain),
+            Some(b'{') => {
+                serde_json::from_str(text)
+                    .map(Some)
+                    .map_err(|error| match text.contains("}\r{") {
+                        true => "lines must end in LF or CRLF, and these end in CR alone".into(),
+                        false => explain(error),
+                    })
+            }
             Some(_) => Err(r#"expected one object on each line, such as {"value": "text"}"#.into()),
         }
     }
@@ -290,6 +297,7 @@ mod tests {
             (r#"{"headers":[{"value":"b"}]}"#, "needs a key"),
             (r#"{"timestamp":-2}"#, "since 1970"),
             (r#"[{"value":"a"}]"#, "one object on each line"),
+            ("{}\r{}\r", "CR alone"),
             ("{", "on one line"),
             (&crowded, "more than 65536 headers"),
         ] {
