@@ -17,7 +17,8 @@ interop: ## Run other people's clients and tools against Plait
 
 soak: ## Run the long simulations and fault tests
 	@PLAIT_SEEDS=$${PLAIT_SEEDS:-100000} scripts/cargo test --release --locked --test simulation -- --nocapture every_promise
-	@scripts/cargo test --release --locked --test cluster -- --ignored --nocapture --test-threads 1
+	@scripts/cargo test --release --locked --test cluster -- --ignored --nocapture --test-threads 1 --skip drills::
+	@scripts/cargo test --release --locked --test cluster -- --ignored --test-threads 2 drills::
 	@scripts/cargo test --release --locked --test faults -- --ignored
 
 bench: build ## Measure Plait beside its peers

@@ -8,6 +8,7 @@ pub mod cli;
 pub mod client;
 pub mod cluster;
 pub mod config;
+pub mod drill;
 pub mod fault;
 pub mod groups;
 pub mod http;

@@ -35,6 +35,10 @@ impl Broker {
             Err(unknown @ Error::UnknownTopic(_)) => unknown,
             found => return found,
         };
+        // A drill's last writes may arrive after it has deleted its topic.
+        if name.starts_with(super::CANARY_PREFIX) {
+            return Err(unknown);
+        }
         if !self.settings.auto_create_topics {
             if self.is_ready() && Topic::check_name(name).is_ok() {
                 self.refusals.log(name, &"auto_create_topics is false");

@@ -72,7 +72,7 @@ impl Broker {
         Ok(Transfer { before, after })
     }
 
-    async fn hand_over(
+    pub(super) async fn hand_over(
         &self,
         group: GroupId,
         before: Leader,

@@ -17,6 +17,10 @@ pub fn paint(style: Style, text: impl Display) -> String {
     apply(AutoStream::choice(&stdout()), style, text)
 }
 
+pub fn paint_for_stderr(style: Style, text: impl Display) -> String {
+    apply(AutoStream::choice(&stderr()), style, text)
+}
+
 /// A line for stderr, with its label coloured if it begins with one.
 pub fn paint_label(line: &str) -> String {
     let labels = [("error:", BAD), ("warning:", DOUBTFUL), ("hint:", ACCENT)];

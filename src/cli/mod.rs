@@ -1,12 +1,13 @@
 //! The commands. `serve` uses `node`; the rest speak HTTP through `client`.
 //!
 //! Data goes to stdout and all else to stderr. The exit code is 0 for success, 2 for wrong usage,
-//! and 1 otherwise.
+//! and 1 otherwise. A drill has one for each verdict.
 
 mod bench;
 mod colour;
 mod consume;
 mod dev;
+mod drill;
 mod group;
 mod health;
 mod help;
@@ -84,6 +85,9 @@ enum Command {
     /// List, drain, resume and remove nodes
     #[command(subcommand)]
     Node(node::Node),
+    /// Break the cluster on purpose, and check that nothing is lost
+    #[command(subcommand)]
+    Drill(drill::Drill),
     Bench(bench::Bench),
     /// Save clusters' addresses under names, and choose among them
     #[command(subcommand)]
@@ -102,6 +106,11 @@ enum Cluster {
 #[error("{0}")]
 struct Usage(String);
 
+/// An outcome that has been printed, and has an exit code of its own.
+#[derive(Debug, thiserror::Error)]
+#[error("exit code {0}")]
+struct Exit(u8);
+
 /// Runs the command line of this process.
 pub fn run() -> ExitCode {
     let parsed = Cli::from_arg_matches(&help::command().get_matches());
@@ -110,6 +119,9 @@ pub fn run() -> ExitCode {
     };
     if error.is::<StdoutClosed>() {
         return ExitCode::SUCCESS;
+    }
+    if let Some(Exit(code)) = error.downcast_ref() {
+        return ExitCode::from(*code);
     }
     note(format_args!("error: {error:#}"));
     let from_client = error.downcast_ref().map(client::Error::hint);
@@ -139,6 +151,7 @@ impl Cli {
             Command::Cluster(Cluster::Health(health)) => block_on(health.run(&client()?, json)),
             Command::Cluster(Cluster::Recover(recover)) => block_on(recover.run(&client()?, json)),
             Command::Node(node) => block_on(node.run(&client()?, json)),
+            Command::Drill(drill) => block_on(drill.run(&client()?, json)),
             Command::Bench(bench) => block_on(bench.run(&client()?, json)),
             Command::Profile(profile) => profile.run(target, json),
             Command::Completions(completions) => completions.run(json),

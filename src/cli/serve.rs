@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use rustix::process::{Signal, getpid, kill_process};
 
+use crate::drill::Vigil;
 use crate::{config, node, telemetry};
 
 /// How long a node that has lost its parent may take to stop by itself.
@@ -31,7 +32,14 @@ pub struct Serve {
 
 impl Serve {
     pub fn run(self, json: bool) -> anyhow::Result<()> {
+        // SAFETY: no thread has been started yet.
+        let vigil = unsafe { Vigil::take() };
         let (settings, mut logging) = config::load(&self.settings)?;
+        if let Some(vigil) = vigil
+            && !node::keep_vigil(vigil, &settings)?
+        {
+            return Ok(());
+        }
         if json {
             logging.format = config::LogFormat::Json;
         }

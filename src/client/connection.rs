@@ -134,6 +134,20 @@ impl Client {
         })
     }
 
+    /// The same client, for the nodes at these `host:port`s. `None` if there is none.
+    pub fn through<'a>(&self, addresses: impl Iterator<Item = &'a str>) -> Option<Self> {
+        let scheme = self.nodes.first()?.0.scheme();
+        let urls = addresses.filter_map(|address| format!("{scheme}://{address}").parse().ok());
+        let nodes: Vec<NodeUrl> = urls.collect();
+        (!nodes.is_empty()).then(|| Self {
+            http: self.http.clone(),
+            stand_ins: (0..nodes.len()).map(AtomicUsize::new).collect(),
+            nodes,
+            retry_for: self.retry_for,
+            has_answered: AtomicBool::new(false),
+        })
+    }
+
     pub async fn get<T: DeserializeOwned>(
         &self,
         path: &[&str],

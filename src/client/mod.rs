@@ -4,6 +4,7 @@
 
 mod bundle;
 mod connection;
+pub mod drills;
 mod escaping;
 mod groups;
 mod json_record;

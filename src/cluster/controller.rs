@@ -10,6 +10,7 @@ use super::changes::Change;
 use super::growth::Growth;
 use super::member::Member;
 use super::placement::place;
+use super::reports::KeptReport;
 use super::settings::{Alteration, Given, Scope, check_together};
 use super::state::{Choice, ClusterState, Command, Part};
 use super::topic::{NewTopic, Topic};
@@ -20,6 +21,7 @@ use crate::storage::{Entry, KeyChange};
 const COUNTERS: u8 = 0;
 const NODE: u8 = 1;
 const TOPIC: u8 = 2;
+const REPORT: u8 = 90;
 const DEFAULTS: u8 = 10;
 const SHARDS: u8 = 3;
 const ROSTER: u8 = 80;
@@ -39,6 +41,8 @@ pub enum Request {
     DeleteTopic(#[n(0)] TopicId),
     #[n(4)]
     ReserveProducerIds(#[n(0)] i64),
+    #[n(90)]
+    KeepReport(#[n(0)] KeptReport),
     /// Grants the topic as altered, or `Done` if there is no such topic.
     #[n(10)]
     AlterTopic(#[n(0)] TopicId, #[n(1)] Alteration),
@@ -111,6 +115,10 @@ impl Controller {
         let state = &self.applied;
         let (key, value) = match part {
             Part::Counters => (vec![COUNTERS], Some(to_cbor(&state.counters))),
+            Part::Report(drill) => (
+                [&[REPORT][..], &drill.to_be_bytes()].concat(),
+                state.reports.get(drill).map(to_cbor),
+            ),
             Part::Defaults => (
                 vec![DEFAULTS],
                 (!state.defaults().is_empty()).then(|| to_cbor(state.defaults())),
@@ -146,6 +154,10 @@ impl Machine for Controller {
         for (key, value) in keys {
             match key.first() {
                 Some(&COUNTERS) => state.counters = minicbor::decode(value).map_err(unreadable)?,
+                Some(&REPORT) => {
+                    let report = minicbor::decode(value).map_err(unreadable)?;
+                    state.reports.keep(report);
+                }
                 Some(&DEFAULTS) => state.set_defaults(minicbor::decode(value).map_err(unreadable)?),
                 Some(&SHARDS) => state.shards = minicbor::decode(value).map_err(unreadable)?,
                 Some(&ROSTER) => state.roster = minicbor::decode(value).map_err(unreadable)?,
@@ -166,8 +178,10 @@ impl Machine for Controller {
     fn dump(&self) -> Vec<(Bytes, Bytes)> {
         let nodes = self.applied.nodes.keys().map(|&id| Part::Node(id));
         let topics = self.applied.topics().map(|topic| Part::Topic(topic.id));
+        let reports = self.applied.reports.newest_first();
         let parts = [Part::Counters, Part::Defaults, Part::Roster]
             .into_iter()
+            .chain(reports.map(|report| Part::Report(report.drill)))
             .chain(nodes)
             .chain(topics);
         let stored = parts.chain([Part::Shards]).map(|part| self.stored(part));
@@ -230,6 +244,10 @@ impl Machine for Controller {
             }
             Request::DeleteTopic(id) => {
                 order(state, Command::DeleteTopic(id));
+                Ok(Granted::Done)
+            }
+            Request::KeepReport(report) => {
+                order(state, Command::KeepReport(report));
                 Ok(Granted::Done)
             }
             Request::AlterTopic(id, alteration) => {

@@ -7,6 +7,7 @@ use minicbor::{Decode, Encode};
 
 use super::member::Member;
 use super::placement::{DEFAULT_REPLICAS, place_shards};
+use super::reports::{KeptReport, Reports};
 use super::roster::{Edit, Role, Roster};
 use super::settings::{Given, TopicSettings};
 use super::topic::{Placement, Topic};
@@ -79,6 +80,8 @@ pub(super) enum Command {
     DeleteTopic(#[n(0)] TopicId),
     #[n(3)]
     ReserveProducerIds(#[n(0)] i64),
+    #[n(90)]
+    KeepReport(#[n(0)] KeptReport),
     #[n(10)]
     ConfigureTopic(#[n(0)] TopicId, #[n(1)] Given),
     #[n(11)]
@@ -108,6 +111,7 @@ pub(super) enum Part {
     Counters,
     Node(NodeId),
     Topic(TopicId),
+    Report(u64),
     Defaults,
     Shards,
     Roster,
@@ -118,6 +122,7 @@ pub struct ClusterState {
     pub counters: Counters,
     pub nodes: BTreeMap<NodeId, Node>,
     pub roster: Roster,
+    pub reports: Reports,
     defaults: Given,
     /// Of every service.
     pub shards: Vec<Placement>,
@@ -251,6 +256,9 @@ impl ClusterState {
                     self.by_name.remove(topic.name.as_str());
                 }
                 changed.push(Part::Topic(id));
+            }
+            Command::KeepReport(report) => {
+                changed.extend(self.reports.keep(report).into_iter().map(Part::Report));
             }
             Command::ConfigureTopic(id, config) => {
                 changed.extend(self.edit_topic(id, |topic| topic.config = config));

@@ -9,6 +9,7 @@ mod batch;
 mod body;
 mod caller;
 mod cursor;
+mod drills;
 mod failure;
 mod follow;
 mod gate;
@@ -57,6 +58,7 @@ pub async fn serve(
     listener: TcpListener,
     hosts: Hosts,
     broker: Arc<OnceLock<Broker>>,
+    drills: drills::Slot,
     stop: impl Future<Output = ()> + Send + 'static,
 ) -> std::io::Result<()> {
     let door = gate::Door::new(broker.clone());
@@ -64,6 +66,7 @@ pub async fn serve(
     let app = move || {
         App::new()
             .app_data(broker.clone())
+            .app_data(drills.clone())
             .app_data(hosts.clone())
             .wrap(from_fn(gate::check))
             .configure(routes)
@@ -137,6 +140,13 @@ fn routes(app: &mut ServiceConfig) {
         .service(at("/v1/groups/{group}/commit").post(poll::commit))
         .service(at("/v1/groups/{group}/seek").post(groups::seek))
         .service(at("/v1/groups/{group}/members/{member}").delete(groups::remove_member))
+        .service(at("/v1/drills").get(drills::list).post(drills::start))
+        .service(at("/v1/drills/scenarios").get(drills::scenarios))
+        .service(at("/v1/drills/plan").post(drills::plan))
+        .service(at("/v1/drills/{id}").get(drills::report))
+        .service(at("/v1/drills/{id}/abort").post(drills::abort))
+        .service(at("/v1/drills/{id}/report.html").get(drills::page))
+        .service(at("/v1/drills/{id}/junit.xml").get(drills::junit))
         .service(at("/v1/health").get(status::cluster))
         .service(at("/v1/faults").post(status::inject))
         .service(at("/health/live").get(status::live).head(status::live))

@@ -7,7 +7,9 @@ use actix_web::http::header::ContentType;
 use serde_json::{Value, json};
 use utoipa::{OpenApi, ToSchema};
 
-use super::{admin, groups, membership, metrics, poll, produce, read, retention, status, topics};
+use super::{
+    admin, drills, groups, membership, metrics, poll, produce, read, retention, status, topics,
+};
 use crate::client::{Manifest, Problem, Stuck};
 use crate::ids::{Offset, PartitionIndex, Timestamp};
 
@@ -39,6 +41,14 @@ use crate::ids::{Offset, PartitionIndex, Timestamp};
         membership::cancel_move,
         membership::set_replicas,
         membership::recover,
+        drills::scenarios,
+        drills::plan,
+        drills::start,
+        drills::list,
+        drills::report,
+        drills::abort,
+        drills::page,
+        drills::junit,
         groups::list,
         groups::describe,
         groups::delete,

@@ -20,6 +20,7 @@ use crate::broker::{Broker, Error};
 use crate::cluster::founding::{self, Charter, Founding, Step};
 use crate::cluster::{FOUNDING_SERIAL, Granted, Member, Request};
 use crate::config::Settings;
+use crate::drill::Drills;
 use crate::ids::{ClusterId, Moment, Serial};
 use crate::peer::{Greeter, greet};
 use crate::replica::to_cbor;
@@ -36,11 +37,13 @@ const REFUSAL_PATIENCE: Duration = Duration::from_secs(2);
 const RECHECK: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Encode, Decode)]
-enum Greeting {
+pub(super) enum Greeting {
     #[n(0)]
     Found(#[n(0)] founding::Request),
     #[n(1)]
     WhichCluster,
+    #[n(90)]
+    Drill(#[cbor(n(0), with = "minicbor::bytes")] Vec<u8>),
     #[n(2)]
     Join(#[n(0)] ClusterId, #[n(1)] Member),
     /// From a member of this cluster that has lost touch with it.
@@ -49,11 +52,13 @@ enum Greeting {
 }
 
 #[derive(Debug, Encode, Decode)]
-enum Answer {
+pub(super) enum Answer {
     #[n(0)]
     Found(#[n(0)] founding::Reply),
     #[n(1)]
     Cluster(#[n(0)] Charter),
+    #[n(90)]
+    Drill(#[cbor(n(0), with = "minicbor::bytes")] Vec<u8>),
     #[n(2)]
     Joined(#[n(0)] Serial, #[n(1)] Vec<Contact>),
     #[n(3)]
@@ -83,6 +88,8 @@ pub(super) struct Doorkeeper {
     settings: Settings,
     dir: Arc<DataDir>,
     founding: Mutex<Founding>,
+    /// Empty until the node is running.
+    pub drills: Arc<OnceLock<Drills>>,
     broker: Arc<OnceLock<Broker>>,
 }
 
@@ -98,6 +105,7 @@ impl Doorkeeper {
             settings: settings.clone(),
             dir,
             founding: Mutex::new(founding),
+            drills: Arc::default(),
             broker,
         }))
     }
@@ -126,6 +134,10 @@ impl Doorkeeper {
                 }
                 Answer::Found(reply)
             }
+            (Greeting::Drill(request), _) => match self.drills.get() {
+                Some(drills) => Answer::Drill(drills.answer(&request).await),
+                None => Answer::NotYet("it is starting".into()),
+            },
             (Greeting::WhichCluster, Some(charter)) => Answer::Cluster(charter),
             (Greeting::Join(cluster, member), Some(charter)) if cluster == charter.cluster => {
                 self.admit(member).await

@@ -4,6 +4,7 @@
 mod arbiters;
 mod assembly;
 mod chores;
+mod drills;
 mod enrolment;
 mod host;
 mod identity;
@@ -22,12 +23,14 @@ use tokio::sync::oneshot;
 use tokio::time::timeout;
 
 use assembly::Running;
+pub use drills::keep_vigil;
 use enrolment::Doorkeeper;
 use identity::DataDir;
 pub use reconcile::{Order, Reconciler, controller_write};
 
 use crate::broker::Broker;
 use crate::config::Settings;
+use crate::drill::Drills;
 use crate::peer::Port;
 
 const BACKLOG: i32 = 4096;
@@ -62,14 +65,22 @@ async fn run(settings: Settings) -> anyhow::Result<()> {
     let (stop_http, http_stopped) = oneshot::channel::<()>();
     let stopped = async { drop(http_stopped.await) };
     let hosts = crate::http::Hosts::new(&settings);
-    let mut http = actix::spawn(crate::http::serve(http, hosts, slot.clone(), stopped));
     let door = Doorkeeper::new(&settings, dir.clone(), slot.clone())?;
+    let mut http = actix::spawn(crate::http::serve(
+        http,
+        hosts,
+        slot.clone(),
+        door.drills.clone(),
+        stopped,
+    ));
     let port = Port::open(peer, door.greeter()).context("cannot serve the peer port")?;
 
     let Running { broker, runtimes } = tokio::select! {
         running = assembly::start(&settings, &dir, &door, &port, &slot) => running?,
         () = &mut told_to_stop => return Ok(()),
     };
+    let drills = Drills::new(broker.clone(), drills::courier(&settings)?)?;
+    door.drills.get_or_init(|| drills);
     let kafka = actix::spawn(serve_kafka(kafka, broker.clone(), runtimes));
     let witnesses = actix::spawn(chores::keep_witnesses(broker.clone(), dir.clone()));
     tokio::select! {

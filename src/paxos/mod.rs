@@ -1,9 +1,16 @@
-//! Single-decree Paxos, for choosing one value where no Raft group can be relied on.
+//! Paxos, for agreement where no Raft group can be relied on: on one value, on a [`log`] of them,
+//! or on who holds a [`lease`].
 //!
-//! It does no I/O, reads no clock and uses no other module. The caller carries the messages, which
-//! may be lost, late, doubled or reordered, and stores the [`Acceptor`].
+//! It does no I/O, reads no clock and uses only `ids`. The caller carries the messages, which may
+//! be lost, late, doubled or reordered, and stores the acceptors of values.
 
 mod acceptor;
+pub mod lease;
+#[cfg(test)]
+mod lease_simulation;
+pub mod log;
+#[cfg(test)]
+mod log_model;
 #[cfg(test)]
 mod model;
 mod proposer;

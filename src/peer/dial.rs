@@ -65,6 +65,9 @@ async fn connect(
     track: Track,
     address: &str,
 ) -> io::Result<(TcpStream, Attachment, Severed)> {
+    if mesh.link(node).is_some_and(|link| link.is_cut()) {
+        return Err(io::ErrorKind::HostUnreachable.into());
+    }
     let hello = wire::encode(&Hello {
         cluster: mesh.options.cluster,
         receiver: node,

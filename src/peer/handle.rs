@@ -32,7 +32,7 @@ pub struct Options {
 /// A handle to the transport. A node is not connected to itself.
 #[derive(Clone)]
 pub struct Peers {
-    mesh: Arc<Mesh>,
+    pub(super) mesh: Arc<Mesh>,
 }
 
 impl Peers {

@@ -6,6 +6,7 @@ use tokio::sync::watch;
 use super::calls::Calls;
 use super::outbox::Outbox;
 use super::wire::Track;
+use crate::fault::Switch;
 use crate::ids::NodeId;
 
 const HEARTBEAT_QUEUE_BYTES: usize = 64 << 10;
@@ -18,6 +19,8 @@ pub struct Link {
     /// Where to dial. Marking it changed cuts short the wait between attempts.
     pub address: watch::Sender<String>,
     pub calls: Calls,
+    /// Holds back what the peer sends.
+    pub inward: Switch,
     outboxes: [Outbox; Track::ALL.len()],
 }
 
@@ -37,6 +40,7 @@ impl Link {
             node,
             address: watch::Sender::default(),
             calls: Calls::new(),
+            inward: Switch::default(),
             outboxes: Track::ALL.map(outbox),
         }
     }

@@ -8,6 +8,7 @@ mod calls;
 mod dial;
 mod handle;
 mod heartbeat;
+mod hindrance;
 mod inbox;
 mod keep_alive;
 mod link;

@@ -11,6 +11,7 @@ use tokio::sync::Notify;
 
 use super::wire::{KEEP_ALIVE, LENGTH_BYTES, MAX_MESSAGE_BYTES};
 use super::{Outgoing, SendError};
+use crate::fault::Switch;
 
 /// A shorter piece is cheaper to copy than to give a slice of its own.
 const COPY_BELOW_BYTES: usize = 2 << 10;
@@ -26,6 +27,8 @@ pub struct Outbox {
     filled: Notify,
     drained: Notify,
     sent_bytes: Counter,
+    /// Holds back what is queued.
+    pub switch: Switch,
 }
 
 #[derive(Default)]
@@ -65,6 +68,7 @@ impl Outbox {
             filled: Notify::new(),
             drained: Notify::new(),
             sent_bytes,
+            switch: Switch::default(),
         }
     }
 
@@ -164,6 +168,7 @@ impl Outbox {
                 self.filled.notified().await;
                 continue;
             }
+            self.switch.pass().await;
             let first = chunks.iter().take(SLICES_PER_WRITE);
             let slices: Vec<_> = first.map(|chunk| IoSlice::new(chunk)).collect();
             let written = socket.write_vectored(&slices).await?;

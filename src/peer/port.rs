@@ -21,13 +21,14 @@ use super::receive;
 use super::wire::{
     self, Answer, GREETING_LANE, HANDSHAKE_TIMEOUT, Hello, Preamble, Track, VERSION,
 };
+use crate::ids::NodeId;
 
 /// Connections that have not finished a handshake or a greeting. A newer one evicts the oldest.
 pub const MAX_STRANGERS: usize = 128;
 const MAX_REMEMBERED_COMPLAINTS: usize = 256;
 const ACCEPT_RETRY: Duration = Duration::from_millis(20);
 
-/// Answers a node that may not be a member yet, in up to 60 KiB. It runs on the thread that beats,
+/// Answers a node that may not be a member yet, in up to 15 MiB. It runs on the thread that beats,
 /// so it must not block.
 pub type Greeter = Arc<dyn Fn(Bytes) -> BoxFuture<'static, Bytes> + Send + Sync>;
 
@@ -135,6 +136,8 @@ impl Door {
                 Ok(Answer::Greeting(reply.await.into()))
             })
             .await?
+        } else if self.is_cut_from(preamble.sender) {
+            return Ok(());
         } else {
             match self.admit(&preamble, wire::decode(&first?)?) {
                 Ok(entry) => Answer::Welcome(admitted.insert(entry).0.mesh.me),
@@ -153,6 +156,11 @@ impl Door {
             runtime.spawn(receive::serve(stream.into_std()?, attachment, severed));
         }
         Ok(())
+    }
+
+    fn is_cut_from(&self, node: NodeId) -> bool {
+        let link = self.mesh.load_full().and_then(|mesh| mesh.link(node));
+        link.is_some_and(|link| link.is_cut())
     }
 
     fn admit(&self, preamble: &Preamble, hello: Hello) -> Result<(Attachment, Severed), Answer> {

@@ -47,6 +47,7 @@ async fn read(socket: ReadHalf<'_>, attachment: &Attachment, silence: &Silence) 
         }
         inbox.refill().await?;
         while let Some(message) = inbox.next().await? {
+            attachment.link.inward.pass().await;
             deliver(attachment, host.as_ref(), message)?;
         }
     }

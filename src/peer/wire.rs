@@ -19,6 +19,8 @@ pub const LENGTH_BYTES: usize = size_of::<u32>();
 pub const MAX_MESSAGE_BYTES: usize = 256 << 20;
 /// The most that is read from a node that has not shown itself to be a member.
 const MAX_HANDSHAKE_BYTES: usize = 64 << 10;
+/// The most that is read from a node that this one chose to dial. A drill's log is the longest.
+const MAX_ANSWER_BYTES: usize = 16 << 20;
 pub const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The lanes between members, numbered as on the wire.
@@ -98,7 +100,8 @@ pub enum Answer {
 /// Connects, and sends the preamble and the first frame.
 pub async fn open(address: &str, lane: u8, sender: NodeId, first: &[u8]) -> io::Result<TcpStream> {
     let (version, sender) = (VERSION.to_be_bytes(), sender.0.to_be_bytes());
-    let opening = [&MAGIC[..], &version, &[lane], &sender, &frame(first)?].concat();
+    let first = frame(first, MAX_HANDSHAKE_BYTES)?;
+    let opening = [&MAGIC[..], &version, &[lane], &sender, &first].concat();
     let mut stream = TcpStream::connect(address).await?;
     stream.set_nodelay(true)?;
     stream.write_all(&opening).await?;
@@ -106,23 +109,28 @@ pub async fn open(address: &str, lane: u8, sender: NodeId, first: &[u8]) -> io::
 }
 
 pub async fn write_answer(stream: &mut TcpStream, answer: &Answer) -> io::Result<()> {
-    stream.write_all(&frame(&encode(answer))?).await
+    let answer = frame(&encode(answer), MAX_ANSWER_BYTES)?;
+    stream.write_all(&answer).await
 }
 
 pub async fn read_answer(stream: &mut TcpStream) -> io::Result<Answer> {
-    decode(&read_frame(stream).await?)
+    decode(&read_up_to(stream, MAX_ANSWER_BYTES).await?)
 }
 
 /// Reads one frame of a handshake, and not a byte beyond it.
 pub async fn read_frame(stream: &mut TcpStream) -> io::Result<Vec<u8>> {
+    read_up_to(stream, MAX_HANDSHAKE_BYTES).await
+}
+
+async fn read_up_to(stream: &mut TcpStream, limit_bytes: usize) -> io::Result<Vec<u8>> {
     let length = stream.read_u32().await?;
-    let mut body = vec![0; check_length(length as usize, MAX_HANDSHAKE_BYTES)?];
+    let mut body = vec![0; check_length(length as usize, limit_bytes)?];
     stream.read_exact(&mut body).await?;
     Ok(body)
 }
 
-fn frame(body: &[u8]) -> io::Result<Vec<u8>> {
-    let length = check_length(body.len(), MAX_HANDSHAKE_BYTES)? as u32;
+fn frame(body: &[u8], limit_bytes: usize) -> io::Result<Vec<u8>> {
+    let length = check_length(body.len(), limit_bytes)? as u32;
     Ok([&length.to_be_bytes(), body].concat())
 }
 

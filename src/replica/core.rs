@@ -136,6 +136,8 @@ impl Purpose {
 pub struct Status<V> {
     pub term: Term,
     pub leader: Option<ReplicaId>,
+    /// Whom it voted for in this term. A candidate votes for itself.
+    pub vote: Option<ReplicaId>,
     /// It leads, and has applied an entry of its own term, so it knows all that is committed.
     pub serving: bool,
     /// It was told to leave, and its group no longer needs it, or cannot be helped by waiting.
@@ -363,6 +365,7 @@ impl<M: Machine, T> Core<M, T> {
         Status {
             term: self.term(),
             leader: self.leader(),
+            vote: Some(ReplicaId(self.raw.raft.vote)).filter(|it| it.0 != raft::INVALID_ID),
             serving: self.is_serving(),
             has_left: self.leaving && !self.has_possible_heir() && !self.awaits_heir(),
             followers_are_read: self.followers_are_read(),

@@ -4,6 +4,7 @@ mod admin;
 mod cli;
 mod cli_comforts;
 mod crossing;
+mod drills;
 mod examples;
 mod founding;
 mod group_room;

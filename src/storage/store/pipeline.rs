@@ -37,6 +37,7 @@ pub fn write(hub: &Hub, mut journal: Journal) -> Result<()> {
         let started = Instant::now();
         write_when_there_is_room(hub, &mut journal)?;
         hub.options.switches.hang_disk.hold();
+        hub.options.switches.slow_disk.hold();
         let frame = journal.sync()?;
         if hub.has_failed() {
             break;

@@ -108,6 +108,7 @@ impl<M: Machine> Replica for CoreOf<M> {
         Seen {
             term: status.term,
             leader: status.leader,
+            vote: status.vote,
             serving: status.serving,
             has_left: status.has_left,
             followers_are_read: status.followers_are_read,

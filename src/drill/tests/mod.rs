@@ -1,0 +1,3 @@
+mod plans;
+mod scenarios;
+mod verdicts;
