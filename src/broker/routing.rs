@@ -47,7 +47,7 @@ pub(super) fn no_leader() -> Error {
 }
 
 impl Broker {
-    pub(super) fn node(&self) -> NodeId {
+    pub fn node(&self) -> NodeId {
         self.settings.node_id
     }
 

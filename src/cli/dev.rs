@@ -210,11 +210,13 @@ impl Dev {
             url => format!("{} --url {url}", program.display()),
         };
         output::line(format_args!(
-            "A cluster of {} is up. Ctrl-C stops it.\n\n{}\n\nIn another terminal, try:\n\n  \
+            "A cluster of {} is up. Ctrl-C stops it.\n\n{}\n\n\
+             The console is at {}. In another terminal, try:\n\n  \
              {plait} topic create events\n  echo hello | {plait} produce events\n  \
              {plait} consume events -e\n",
             plural(self.nodes, "node"),
             table(["NODE", "KAFKA", "HTTP", "PID", "LOG"], rows),
+            nodes[0].url(),
         ))
     }
 }

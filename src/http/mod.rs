@@ -8,6 +8,7 @@ mod admin;
 mod batch;
 mod body;
 mod caller;
+mod console;
 mod cursor;
 mod drills;
 mod failure;
@@ -20,6 +21,7 @@ mod metrics;
 mod offload;
 mod openapi;
 mod page;
+mod partitions;
 mod poll;
 mod produce;
 mod query;
@@ -53,7 +55,8 @@ type Reply = Result<HttpResponse, Failure>;
 
 /// Serves until `stop` resolves, and then briefly for the requests in hand.
 ///
-/// Until `broker` is filled, only `/health/live`, `/metrics` and `/openapi.json` succeed.
+/// Until `broker` is filled, only `/health/live`, `/metrics`, `/openapi.json` and the console's
+/// files succeed.
 pub async fn serve(
     listener: TcpListener,
     hosts: Hosts,
@@ -130,6 +133,9 @@ fn routes(app: &mut ServiceConfig) {
         .service(at("/v1/nodes/{node}/drain").post(membership::drain))
         .service(at("/v1/nodes/{node}/resume").post(membership::resume))
         .service(at("/v1/recovery").post(membership::recover))
+        .service(at("/v1/partitions").get(partitions::list))
+        .service(at("/").get(console::page).head(console::page))
+        .configure(console::files)
         .service(at("/v1/groups").get(groups::list))
         .service(
             at("/v1/groups/{group}")

@@ -49,6 +49,8 @@ use crate::ids::{Offset, PartitionIndex, Timestamp};
         drills::abort,
         drills::page,
         drills::junit,
+        super::partitions::list,
+        super::console::page,
         groups::list,
         groups::describe,
         groups::delete,

@@ -3,6 +3,7 @@
 mod admin;
 mod cli;
 mod cli_comforts;
+mod console;
 mod crossing;
 mod drills;
 mod examples;

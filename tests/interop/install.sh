@@ -81,6 +81,7 @@ provide_clients() {
     have kcat || want kcat kcat kcat kcat
     have setpriv || want setpriv util-linux util-linux util-linux
     have npm || want Node.js "nodejs npm" "nodejs npm" node
+    have chromium || have chromium-browser || want Chromium chromium chromium chromium
     provide_python
     once java-clients fill_java bench/pom.xml "$here"/agents/java/*.java "$here"/agents/java/[24]/*
     INTEROP_JAVA=$folder

@@ -70,8 +70,9 @@ class Cluster:
 
 
 class Plait(Cluster):
-    def __init__(self, name, size):
+    def __init__(self, name, size, settings=None):
         super().__init__(name, size)
+        self.settings = settings or {}
         self.http = {node: f"{HOST}:{free_port()}" for node in self.nodes}
 
     def launch(self, node):
@@ -84,6 +85,7 @@ class Plait(Cluster):
             "seeds": ",".join(self.peers.values()),
             # The tests write little, and should pass on a disk that is nearly full.
             "disk-reserve": "64MiB",
+            **self.settings,
         }
         flags = [f"--{name}={value}" for name, value in settings.items()]
         env = {name: value for name, value in os.environ.items() if not name.startswith("PLAIT_")}
