@@ -19,6 +19,7 @@ use super::configs::{BROKER, TOPIC, without_settings};
 use super::outbox::Reply;
 use super::topics::AT_ONCE;
 use super::{Closed, codes};
+use crate::auth;
 use crate::broker::Error;
 use crate::cluster::Growth;
 use crate::cluster::settings::{Alteration, Edit, Setting};
@@ -34,6 +35,21 @@ struct Resource {
     kind: i8,
     name: StrBytes,
     edits: Vec<(StrBytes, i8, Option<StrBytes>)>,
+}
+
+impl Resource {
+    fn only_clears_throttles(&self) -> bool {
+        const THROTTLES: [&str; 3] = [
+            "leader.replication.throttled.rate",
+            "follower.replication.throttled.rate",
+            "replica.alter.log.dirs.io.max.bytes.per.second",
+        ];
+        let mut edits = self.edits.iter();
+        !self.edits.is_empty()
+            && edits.all(|(name, operation, _)| {
+                *operation == DELETE && THROTTLES.contains(&name.as_str())
+            })
+    }
 }
 
 /// The two APIs have types of their own, with the same fields.
@@ -148,6 +164,10 @@ async fn alter(call: &Call, resource: &Resource, mut alteration: Alteration) -> 
             Err(Error::InvalidConfig(why)) => Err(Error::InvalidRequest(why)),
             outcome => outcome,
         },
+        // Kafka's tool for reassignments ends by clearing these, and none is ever set.
+        BROKER if resource.only_clears_throttles() => {
+            broker.authorize(who, auth::Operation::AlterConfigs, auth::Resource::Cluster)
+        }
         BROKER => Err(Error::InvalidRequest(
             "a node's settings are read when it starts. Alter the default broker to set the \
              defaults of topics"
