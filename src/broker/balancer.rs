@@ -35,7 +35,7 @@ impl Broker {
         };
         // What the last plan was made from, if it found nothing to do or to wait for.
         let mut idle: Option<(Arc<ClusterState>, Survey, Instant)> = None;
-        let mut rest = IDLE_REST;
+        let (mut rest, mut given_up) = (IDLE_REST, Vec::<NodeId>::new());
         loop {
             sleep(std::mem::replace(&mut rest, IDLE_REST)).await;
             let (status, began) = (self.hosted.controller.status(), Instant::now());
@@ -49,6 +49,12 @@ impl Broker {
             if is_same || !status.serving {
                 continue;
             }
+            for node in survey.dead.iter().filter(|node| !given_up.contains(*node)) {
+                let why = "a node has been down for rebuild_after; unless it is drained, its \
+                           replicas are rebuilt wherever there is room";
+                tracing::warn!(%node, "{why}");
+            }
+            given_up.clone_from(&survey.dead);
             let (broker, seen, surveyed) = (self.clone(), state.clone(), survey.clone());
             let planning = tokio::task::spawn_blocking(move || {
                 let plan = Plan::make(&seen, &surveyed, &|group| {

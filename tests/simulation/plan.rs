@@ -13,6 +13,7 @@ pub enum Planted {
     AcknowledgeBeforeSync,
     ForgetVotes,
     NeverWake,
+    FinishMovesEarly,
 }
 
 #[derive(Clone, Debug)]

@@ -89,3 +89,8 @@ fn a_vote_that_is_not_persisted_is_caught() {
 fn a_sleeping_group_that_never_wakes_is_caught() {
     is_caught(Planted::NeverWake, &["progress:"]);
 }
+
+#[test]
+fn a_move_that_is_finished_before_its_group_has_let_go_is_caught() {
+    is_caught(Planted::FinishMovesEarly, &["which is in use"]);
+}

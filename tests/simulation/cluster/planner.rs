@@ -7,6 +7,7 @@ use plait::ids::{GroupId, NodeId};
 use super::{Cluster, Task, Ticket, node_id};
 use crate::agenda::MS;
 use crate::counts::Count;
+use crate::plan::Planted;
 
 impl Cluster {
     pub(super) fn plan_soon(&mut self, node: usize) {
@@ -34,8 +35,13 @@ impl Cluster {
             is_calm: self.is_impatient,
         };
         let plan = Plan::make(&state, &survey, &|group| {
-            let reign = process.leaders.get(group)?;
-            (reign.claim.leads() && survey.live.contains(&reign.node)).then(|| reign.claim.clone())
+            let mut reign = process.leaders.get(group)?.clone();
+            if self.plan.planted == Some(Planted::FinishMovesEarly)
+                && let Some(placement) = state.placements().find(|it| it.group == group)
+            {
+                reign.claim.sealed = placement.epoch();
+            }
+            (reign.claim.leads() && survey.live.contains(&reign.node)).then_some(reign.claim)
         });
         let Some(plan) = plan else { return };
         trace!(self, "n{node} plans {plan:?}");

@@ -2,5 +2,6 @@
 
 mod classics;
 mod incidents;
+mod members;
 mod repair;
 mod stage;

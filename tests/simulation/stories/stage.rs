@@ -55,7 +55,8 @@ pub struct Stage {
     outcomes: BTreeMap<u64, Result<(), Refusal>>,
     /// A table that hears every claim.
     leaders: Leaders,
-    raft: Raft,
+    /// Until a revival, which breaks its properties on purpose.
+    raft: Option<Raft>,
     counts: Counts,
 }
 
@@ -92,7 +93,7 @@ impl Stage {
             count: 1,
             outcomes: BTreeMap::new(),
             leaders: Leaders::default(),
-            raft: Raft::default(),
+            raft: Some(Raft::default()),
             counts: Counts::new(),
         };
         for &id in &voters {
@@ -120,7 +121,9 @@ impl Stage {
         let core = CoreOf::<Partition>::recover(stored.clone(), tail, TUNING, self.count.into());
         let core = Box::new(core.unwrap());
         let (id, status) = (core.id(), core.seen());
-        (self.raft).opened(GROUP, id, Some(&stored), &status, &mut self.counts);
+        if let Some(raft) = &mut self.raft {
+            raft.opened(GROUP, id, Some(&stored), &status, &mut self.counts);
+        }
         self.count += 1;
         Player {
             core,
@@ -141,7 +144,9 @@ impl Stage {
         player.core.step(mail, self.now);
         let outputs = player.core.flush(self.now);
         let (id, status) = (player.core.id(), player.core.seen());
-        (self.raft).flushed(GROUP, id, &outputs, &status, &mut self.counts);
+        if let Some(raft) = &mut self.raft {
+            raft.flushed(GROUP, id, &outputs, &status, &mut self.counts);
+        }
         let mut results = Vec::new();
         for output in outputs {
             let engine = &mut player.engine;
@@ -233,6 +238,22 @@ impl Stage {
         self.desired.voters.swap(0, node);
         self.desired.prefers_first = true;
         self.steer();
+    }
+
+    /// The controller wants replicas on only these of the nodes.
+    pub fn keep_only(&mut self, nodes: &[usize]) {
+        self.count += 1;
+        (self.desired.voters).retain(|id| nodes.contains(&place_of(id.node())));
+        self.desired.epoch = Serial(self.count);
+        self.steer();
+    }
+
+    /// An operator has this replica go on without a majority.
+    pub fn revive(&mut self, node: usize) {
+        self.raft = None;
+        let input = Input::Revive(Term(self.term(node).0 + 1000));
+        (self.players[node].core.core::<Partition>()).step(input, self.now);
+        self.tell(node, Mail::Tick);
     }
 
     /// Moves time on in one step, for this replica alone.
