@@ -110,7 +110,7 @@ declare! {
     max_connections("COUNT", parse::count): usize = "20000";
     /// How long a partition remembers an idempotent producer that has stopped writing
     producer_expiry("DURATION", parse::duration): std::time::Duration = "24h";
-    /// How long a group may be idle before it is deleted, if retention has passed its offsets
+    /// How long a group may be idle before it is deleted, if retention has emptied its partitions
     group_expiry("DURATION", parse::duration): std::time::Duration = "7d";
     /// The most topics, partitions, groups or offsets, each, that get series in the metrics
     metrics_limit("COUNT", parse::count): usize = "50000";

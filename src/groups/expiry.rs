@@ -20,8 +20,7 @@ pub struct Expire {
 }
 
 impl Expire {
-    /// Whether retention has passed one of the group's offsets, and each other is in a partition
-    /// that is now empty.
+    /// Whether retention has passed one of the group's offsets, and left no record after any.
     pub fn is_due(&self, group: &Group) -> bool {
         let mut is_passed = false;
         for (slot, committed) in &group.offsets {
@@ -29,8 +28,7 @@ impl Expire {
                 continue;
             };
             match self.kept.get(slot) {
-                Some(kept) if offset < kept.start => is_passed = true,
-                Some(kept) if kept.is_empty() => {}
+                Some(kept) if kept.is_empty() => is_passed |= offset < kept.start,
                 _ => return false,
             }
         }

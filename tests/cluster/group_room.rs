@@ -48,13 +48,23 @@ fn an_idle_group_goes_once_retention_has_passed_it_and_a_paused_one_stays() {
     cluster.create_topic(TOPIC, 1);
     let node = cluster.node(1);
     write(node, ["a", "b", "c"].map(|value| json!({"value": value})));
+    cluster.create_topic("kept", 1);
+    for value in ["a", "b"] {
+        node.post("/v1/topics/kept/records", value).expect(200);
+    }
     // The paused ones are idle for longer.
-    for (group, to) in [("paused", "2"), ("caught-up", "3"), ("passed", "1")] {
-        let seek = json!({"topic": TOPIC, "to": to}).to_string();
+    for (group, topic, to) in [
+        ("paused", "kept", "0"),
+        ("caught-up", TOPIC, "3"),
+        ("passed", TOPIC, "1"),
+    ] {
+        let seek = json!({"topic": topic, "to": to}).to_string();
         node.post(&format!("/v1/groups/{group}/seek"), seek)
             .expect(200);
     }
-    node.delete("/v1/topics/t/partitions/0/records?before=2")
+    node.delete("/v1/topics/kept/partitions/0/records?before=1")
+        .expect(200);
+    node.delete("/v1/topics/t/partitions/0/records?before=3")
         .expect(200);
     wait_until("it to expire", || {
         node.get("/v1/groups/passed").status == 404

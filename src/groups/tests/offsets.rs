@@ -143,13 +143,14 @@ fn a_coordinator_that_throwaway_groups_have_filled_lets_members_join_the_old() {
 #[test]
 fn an_idle_group_expires_only_when_retention_has_left_it_nothing_to_resume() {
     for (idle_since, first, second, expires) in [
-        (7, 6..9, Some(6..9), true),
+        (7, 9..9, Some(9..9), true),
         (7, 6..6, Some(5..5), true),
-        (6, 6..9, Some(6..9), false),
-        (7, 6..9, Some(5..9), false),
-        (7, 6..9, Some(0..5), false),
+        (6, 9..9, Some(9..9), false),
+        (7, 9..9, Some(6..9), false),
+        (7, 9..9, Some(5..9), false),
+        (7, 9..9, Some(0..5), false),
         (7, 5..5, Some(5..5), false),
-        (7, 6..9, None, false),
+        (7, 9..9, None, false),
     ] {
         let mut stage = Stage::new();
         let slots = [0, 1].map(|partition| slot(ORDERS, partition));
