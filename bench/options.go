@@ -126,7 +126,7 @@ func (o *options) defineGeneral(f *flagSet) {
 	// The script names the checkout, so that paths in flags stay relative to the caller's folder.
 	checkout := os.Getenv("BENCH_CHECKOUT")
 	f.choice(&o.suites, "suites", names, []string{"throughput", "failover", "clients", "groups", "backlog", "plateau", "http"}, "what to measure")
-	f.choice(&o.systems, "systems", system.Names, nil, "whom to measure, in place of each suite's usual systems")
+	f.choice(&o.systems, "systems", append([]string{system.PlaitTLS}, system.Names...), nil, "whom to measure, in place of each suite's usual systems")
 	f.StringVar(&o.plaitBinary, "plait", filepath.Join(checkout, "target/release/plait"), "the `path` of Plait's binary")
 	f.StringVar(&o.dataDir, "dir", o.cacheDir, "a `folder` on the disk to measure")
 	f.StringVar(&o.resultsDir, "out", filepath.Join(checkout, "bench/results"), "the `folder` for results")

@@ -28,7 +28,7 @@ type suite struct {
 var kafkaProtocol = []string{system.Plait, system.Kafka, system.KafkaFlush}
 
 var suites = []suite{
-	{"throughput", kafkaProtocol, kafkaProtocol,
+	{"throughput", kafkaProtocol, append([]string{system.PlaitTLS}, kafkaProtocol...),
 		func(ctx context.Context, systems []system.System, places system.Places, o options) report.Page {
 			return throughput.Run(ctx, systems, places.DataDir, o.throughput)
 		}},

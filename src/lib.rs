@@ -22,3 +22,4 @@ pub mod record;
 pub mod replica;
 pub mod storage;
 pub mod telemetry;
+pub mod tls;

@@ -13,7 +13,7 @@ const ROWS: &[&[&str]] = &[
     &["partition", "cluster", "groups"],
     &["replica"],
     &["storage", "peer", "paxos"],
-    &["telemetry"],
+    &["telemetry", "tls"],
     &["record", "auth", "config", "fault"],
     &["ids"],
 ];

@@ -66,6 +66,51 @@ coded! {
     }
 }
 
+coded! {
+    /// How a rule's name is compared with a resource's.
+    Pattern {
+        Literal = 3, "literal";
+        Prefixed = 4, "prefixed";
+    }
+}
+
+coded! {
+    Permission {
+        Deny = 2, "deny";
+        Allow = 3, "allow";
+    }
+}
+
+impl ResourceType {
+    /// Those that mean something for it.
+    pub fn operations(self) -> &'static [Operation] {
+        use Operation::*;
+        match self {
+            Self::Topic => &[
+                Read,
+                Write,
+                Create,
+                Delete,
+                Alter,
+                Describe,
+                DescribeConfigs,
+                AlterConfigs,
+            ],
+            Self::Group => &[Read, Delete, Describe, DescribeConfigs, AlterConfigs],
+            Self::Cluster => &[
+                Create,
+                Alter,
+                Describe,
+                ClusterAction,
+                DescribeConfigs,
+                AlterConfigs,
+                IdempotentWrite,
+            ],
+            Self::TransactionalId => &[Write, Describe],
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Resource<'a> {
     Cluster,

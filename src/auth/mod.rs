@@ -1,25 +1,23 @@
-//! Who is asking, and what they ask to do. Every broker operation takes a [`Principal`]. Uses
-//! only `ids`.
+//! Who is asking, and what they may do. Every broker operation takes a [`Principal`]. Uses only
+//! `ids`.
+//!
+//! [`Access`] holds the users, tokens, rules and quotas. The controller replicates it, and a
+//! [`Change`] is the only way that it changes. Nothing here does I/O.
 
+mod access;
 mod action;
+mod change;
+mod quota;
+mod rule;
+mod scram;
+#[cfg(test)]
+mod tests;
+mod user;
 
-pub use action::{Operation, Resource, ResourceType};
-
-/// The caller of a broker operation.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Principal {
-    /// A caller who has not said who they are.
-    Anonymous,
-    /// A node at work of its own, which may do anything. Never use it on a client's behalf.
-    Node,
-}
-
-impl Principal {
-    /// As Kafka spells it after `User:`.
-    pub fn name(&self) -> &str {
-        match self {
-            Self::Anonymous => "ANONYMOUS",
-            Self::Node => "NODE",
-        }
-    }
-}
+pub use access::{Access, Shelf};
+pub use action::{Operation, Pattern, Permission, Resource, ResourceType};
+pub use change::{Change, Denial, UserEdit};
+pub use quota::{Direction, Entity, Meter, Party, Rates};
+pub use rule::{Rule, RuleFilter};
+pub use scram::{Challenge, Credential, Mechanism, Opening};
+pub use user::{Login, Principal, Proof, Secret, Token, TokenId, User};

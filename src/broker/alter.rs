@@ -8,26 +8,51 @@ use tokio::time::Instant;
 use super::calls::Call;
 use super::routing::PATIENCE;
 use super::{Broker, Error, Topic, TopicRef};
-use crate::auth::Principal;
+use crate::auth::{Operation, Principal, Resource};
 use crate::cluster::settings::{Alteration, Given};
 use crate::cluster::{Granted, Growth, Request};
 use crate::ids::{GroupId, LogIndex};
 
 impl Broker {
     /// The cluster-wide defaults of topic settings.
-    pub fn defaults(&self, _who: &Principal) -> Given {
-        self.hosted.state().defaults().clone()
+    pub fn defaults(&self, who: &Principal) -> Result<Given, Error> {
+        self.authorize(who, Operation::DescribeConfigs, Resource::Cluster)?;
+        Ok(self.hosted.state().defaults().clone())
+    }
+
+    /// A topic, and the defaults beneath its settings.
+    pub fn topic_settings(
+        &self,
+        who: &Principal,
+        name: &str,
+    ) -> Result<(Arc<Topic>, Given), Error> {
+        let topic = self.topic_to(who, Operation::DescribeConfigs, TopicRef::Name(name))?;
+        Ok((topic, self.hosted.state().defaults().clone()))
+    }
+
+    /// Those defaults, if the caller may see the settings of a topic that they have in hand.
+    pub fn defaults_beneath(&self, who: &Principal, topic: &Topic) -> Option<Given> {
+        let may = self.may(
+            who,
+            Operation::DescribeConfigs,
+            Resource::Topic(&topic.name),
+        );
+        may.then(|| self.hosted.state().defaults().clone())
     }
 
     pub async fn alter_defaults(
         &self,
-        _who: &Principal,
+        who: &Principal,
         alteration: Alteration,
     ) -> Result<(), Error> {
+        self.authorize(who, Operation::AlterConfigs, Resource::Cluster)?;
         let is_trial = alteration.validate_only;
         let granted = self.ask_controller(Request::AlterDefaults(alteration));
         if let (Granted::Defaults(defaults), false) = (granted.await?, is_trial) {
-            tracing::info!(?defaults, "altered the defaults of topics");
+            self.audit(
+                who,
+                format_args!("set the defaults of topics to {defaults:?}"),
+            );
             self.spread_decisions().await;
         }
         Ok(())
@@ -40,12 +65,17 @@ impl Broker {
         alteration: Alteration,
     ) -> Result<Arc<Topic>, Error> {
         Topic::check_name(name)?;
-        let id = self.topic(who, TopicRef::Name(name))?.id;
+        let id = self
+            .topic_to(who, Operation::AlterConfigs, TopicRef::Name(name))?
+            .id;
         let is_trial = alteration.validate_only;
         let request = Request::AlterTopic(id, alteration);
         let topic = self.change_topic(name, request).await?;
         if !is_trial {
-            tracing::info!(topic = name, config = ?topic.config, "altered a topic");
+            self.audit(
+                who,
+                format_args!("set the settings of topic {name:?} to {:?}", topic.config),
+            );
             self.spread_decisions().await;
         }
         Ok(self.resolved(topic))
@@ -58,7 +88,7 @@ impl Broker {
         name: &str,
         growth: Growth,
     ) -> Result<Arc<Topic>, Error> {
-        let before = self.topic(who, TopicRef::Name(name))?;
+        let before = self.topic_to(who, Operation::Alter, TopicRef::Name(name))?;
         let (is_trial, partitions) = (growth.validate_only, growth.total);
         let request = Request::GrowTopic(before.id, before.partition_count(), growth);
         let topic = self.change_topic(name, request).await?;

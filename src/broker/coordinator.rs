@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::routing::{PATIENCE, no_leader};
 use super::{Broker, Error, Topic};
-use crate::auth::Principal;
+use crate::auth::{Operation, Principal, Resource};
 use crate::cluster::{ClusterState, Member};
 use crate::groups::{
     Action, Applied, Catalog, Coordinator, Denial, Group, Listing, Request, State, Timers,
@@ -87,11 +87,15 @@ impl Broker {
     /// The node that coordinates a name. Waits out an election.
     pub async fn coordinator(
         &self,
-        _who: &Principal,
+        who: &Principal,
         service: Service,
         name: &str,
         wait: Duration,
     ) -> Result<Member, Error> {
+        let resource = match service {
+            Service::Groups => Resource::Group(name),
+        };
+        self.authorize(who, Operation::Describe, resource)?;
         let attempt = |node| async move {
             let state = self.hosted.state();
             let known = state.nodes.get(&node).ok_or_else(no_leader)?;

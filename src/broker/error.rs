@@ -2,7 +2,7 @@
 
 use minicbor::{Decode, Encode};
 
-use crate::auth::ResourceType;
+use crate::auth::{self, ResourceType};
 use crate::cluster::Denial;
 use crate::groups;
 use crate::ids::{NodeId, Offset, PartitionIndex, Term};
@@ -117,8 +117,23 @@ pub enum Error {
     #[error("the partition is not being moved")]
     #[n(182)]
     NotMoving,
+    #[error(transparent)]
+    #[n(141)]
+    Access(
+        #[from]
+        #[n(0)]
+        auth::Denial,
+    ),
 
     // The caller retries.
+    #[error("the quota of {rate} bytes a second is spent for the next {} s", .wait.as_secs() + 1)]
+    #[n(142)]
+    OverQuota {
+        #[n(0)]
+        rate: u64,
+        #[n(1)]
+        wait: std::time::Duration,
+    },
     #[error("this node does not lead the partition")]
     #[n(16)]
     NotLeader(#[n(0)] Option<Leader>),
@@ -170,6 +185,7 @@ impl From<Denial> for Error {
     fn from(denial: Denial) -> Self {
         match denial {
             Denial::Name(why) => Self::InvalidTopicName(why),
+            Denial::Access(denial) => Self::Access(denial),
             Denial::Exists(name) => Self::TopicExists(name),
             Denial::Partitions(why) => Self::InvalidPartitions(why),
             Denial::Replicas(why) => Self::InvalidReplicas(why),

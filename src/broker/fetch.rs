@@ -11,7 +11,7 @@ use minicbor::{Decode, Encode};
 use super::nearby::Duty;
 use super::topics::group_of;
 use super::{Broker, Error, Reach, TermEnd, Topic};
-use crate::auth::Principal;
+use crate::auth::{Operation, Principal, Resource};
 use crate::ids::{GroupId, LogIndex, NodeId, Offset, PartitionIndex, ReplicaId, Term};
 use crate::partition::{Partition, View};
 use crate::record::Batch;
@@ -134,7 +134,12 @@ impl Wanted {
 }
 
 impl Broker {
-    pub(super) fn wanted(&self, partition: &FetchPartition) -> Result<Wanted, Error> {
+    pub(super) fn wanted(
+        &self,
+        who: &Principal,
+        partition: &FetchPartition,
+    ) -> Result<Wanted, Error> {
+        self.authorize(who, Operation::Read, Resource::Topic(&partition.topic.name))?;
         Ok(Wanted {
             group: group_of(&partition.topic, partition.partition)?,
             offset: partition.offset,
@@ -178,12 +183,12 @@ impl Broker {
     /// whole, whatever the limits.
     pub async fn fetch(
         &self,
-        _who: &Principal,
+        who: &Principal,
         partitions: &[FetchPartition],
         max_bytes: usize,
         reach: Reach,
     ) -> Vec<Result<Fetched, Error>> {
-        let wanted = Vec::from_iter(partitions.iter().map(|it| self.wanted(it)));
+        let wanted = Vec::from_iter(partitions.iter().map(|it| self.wanted(who, it)));
         let allowance = Allowance {
             left_bytes: max_bytes,
             is_empty: true,

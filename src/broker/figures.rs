@@ -49,7 +49,7 @@ impl Broker {
     /// Visits every replica without waking it. That takes a while, so keep it off the arbiters.
     pub fn node_figures(&self, who: &Principal) -> Result<NodeFigures, Error> {
         self.authorize(who, Operation::Describe, Resource::Cluster)?;
-        let health = self.health(who);
+        let health = self.health(who)?;
         let (total, by_topic) = &mut *self.ledger.0.lock();
         let state = self.hosted.state();
         let (mut mailbox_messages, mut lacking_entries) = (0, BTreeMap::new());

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::group_calls::GroupCall;
 use super::routing::PATIENCE;
 use super::{Broker, Error, Topic};
-use crate::auth::Principal;
+use crate::auth::{Operation, Principal, Resource};
 use crate::cluster::{ClusterState, Placement};
 use crate::groups::membership::Leave;
 use crate::groups::offsets::{Mark, Seek};
@@ -65,34 +65,46 @@ impl Progress {
 
 impl Broker {
     /// Every group, in order of name. Fails unless every coordinator answers.
-    pub async fn groups(&self, _who: &Principal) -> Result<Vec<GroupView>, Error> {
+    pub async fn groups(&self, who: &Principal) -> Result<Vec<GroupView>, Error> {
         let deadline = Instant::now() + PATIENCE;
         let lists = Service::Groups
             .shards()
             .map(|shard| self.at_shard(shard, "", GroupCall::List(true), deadline));
         let lists: Vec<Vec<Summary>> = try_join_all(lists).await?;
-        Ok(self.views(lists.into_iter().flatten()).await)
+        Ok(self.views(who, lists.into_iter().flatten()).await)
     }
 
-    pub async fn group(&self, _who: &Principal, name: &str) -> Result<GroupView, Error> {
+    pub async fn group(&self, who: &Principal, name: &str) -> Result<GroupView, Error> {
+        self.authorize(who, Operation::Describe, Resource::Group(name))?;
         check_name(name)?;
         let found: Option<Summary> = self.at_coordinator(name, GroupCall::Describe).await?;
-        Ok(self.views(found).await.pop().ok_or(Denial::UnknownGroup)?)
+        Ok(self
+            .views(who, found)
+            .await
+            .pop()
+            .ok_or(Denial::UnknownGroup)?)
     }
 
     /// Creates the group if there is none. Refused if it has members.
     pub async fn seek_group(
         &self,
-        _who: &Principal,
+        who: &Principal,
         name: &str,
         marks: Vec<Mark>,
     ) -> Result<(), Error> {
+        self.authorize_in_group(
+            who,
+            Operation::Read,
+            name,
+            marks.iter().map(|it| it.slot.topic),
+        )?;
         self.at_coordinator(name, GroupCall::Seek(Seek(marks)))
             .await
     }
 
     /// Refused if the group has members.
     pub async fn delete_group(&self, who: &Principal, name: &str) -> Result<GroupView, Error> {
+        self.authorize(who, Operation::Delete, Resource::Group(name))?;
         let group = self.group(who, name).await?;
         match self.at_coordinator(name, GroupCall::Delete).await {
             // The first attempt of a repeated call has deleted it.
@@ -105,10 +117,11 @@ impl Broker {
 
     pub async fn remove_member(
         &self,
-        _who: &Principal,
+        who: &Principal,
         name: &str,
         member: &str,
     ) -> Result<(), Error> {
+        self.authorize(who, Operation::Read, Resource::Group(name))?;
         let who = Who {
             member: member.to_owned(),
             ..Who::default()
@@ -119,8 +132,13 @@ impl Broker {
         Ok(each.into_iter().collect::<Result<(), _>>()?)
     }
 
-    async fn views(&self, summaries: impl IntoIterator<Item = Summary>) -> Vec<GroupView> {
-        let mut views = self.views_without_ends(summaries);
+    /// Leaves out the groups and topics that the caller may not see.
+    async fn views(
+        &self,
+        who: &Principal,
+        summaries: impl IntoIterator<Item = Summary>,
+    ) -> Vec<GroupView> {
+        let mut views = self.views_without_ends(who, summaries);
         let read = views.iter().flat_map(|view| &view.partitions);
         let groups = read.filter_map(|progress| Some(progress.placement()?.group));
         let bounds = self.bounds(groups.collect()).await;
@@ -133,19 +151,21 @@ impl Broker {
 
     pub(super) fn views_without_ends(
         &self,
+        who: &Principal,
         summaries: impl IntoIterator<Item = Summary>,
     ) -> Vec<GroupView> {
         let state = self.hosted.state();
         let mut views = Vec::from_iter(
             summaries
                 .into_iter()
-                .map(|summary| self.view(summary, &state)),
+                .filter(|summary| self.may_list_group(who, &summary.name))
+                .map(|summary| self.view(who, summary, &state)),
         );
         views.sort_by(|a, b| a.name.cmp(&b.name));
         views
     }
 
-    fn view(&self, summary: Summary, state: &ClusterState) -> GroupView {
+    fn view(&self, who: &Principal, summary: Summary, state: &ClusterState) -> GroupView {
         let mut slots = BTreeMap::<Slot, (Option<_>, Option<_>)>::new();
         for (slot, offset, at) in summary.offsets {
             slots.entry(slot).or_default().0 = Some((offset, at));
@@ -165,6 +185,7 @@ impl Broker {
                     member,
                 })
             }));
+        partitions.retain(|it| self.may(who, Operation::Describe, Resource::Topic(&it.topic.name)));
         partitions.sort_by(|a, b| a.topic.name.cmp(&b.topic.name));
         let coordinator = self.leader(Service::Groups.shard_for(&summary.name));
         GroupView {

@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::topics::live_leader;
-use super::{Broker, NodeState};
-use crate::auth::Principal;
+use super::{Broker, Error, NodeState};
+use crate::auth::{Operation, Principal, Resource};
 use crate::cluster::{ClusterState, Node, Placement};
 use crate::ids::{GroupId, NodeId, ReplicaId, Service};
 use crate::replica::Leaders;
@@ -121,7 +121,12 @@ impl Broker {
             })
     }
 
-    pub fn health(&self, _who: &Principal) -> Health {
+    pub fn health(&self, who: &Principal) -> Result<Health, Error> {
+        self.authorize(who, Operation::Describe, Resource::Cluster)?;
+        Ok(self.judge_health())
+    }
+
+    fn judge_health(&self) -> Health {
         let (state, live) = (self.hosted.state(), self.live_nodes());
         let controller = self.leader(GroupId::CONTROLLER).map(|leader| leader.node);
         let mut nodes: Vec<_> = state.nodes.values().map(|n| self.node_health(n)).collect();

@@ -148,7 +148,7 @@ impl Broker {
             }
         });
         Ok(ClusterFigures {
-            nodes: self.health(who).nodes,
+            nodes: self.health(who)?.nodes,
             topics,
             groups: groups.collect(),
             missing_coordinators,
@@ -165,6 +165,9 @@ impl Broker {
         let lists = join_all(lists).await;
         let missing = lists.iter().filter(|list| list.is_none()).count();
         let summaries = lists.into_iter().flatten().flatten();
-        (self.views_without_ends(summaries), missing)
+        (
+            self.views_without_ends(&Principal::Node, summaries),
+            missing,
+        )
     }
 }

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use super::calls::Call;
 use super::routing::{PATIENCE, no_leader};
 use super::{Broker, Error, Leader, Topic};
-use crate::auth::Principal;
+use crate::auth::{Operation, Principal, Resource};
 use crate::cluster::Request;
 use crate::ids::{GroupId, NodeId, PartitionIndex, ReplicaId};
 use crate::replica::Input;
@@ -27,11 +27,12 @@ impl Broker {
     /// leadership would soon go back. `None` is the leader that is preferred already.
     pub async fn transfer_leader(
         &self,
-        _who: &Principal,
+        who: &Principal,
         topic: &Topic,
         partition: PartitionIndex,
         to: Option<NodeId>,
     ) -> Result<Transfer, Error> {
+        self.authorize(who, Operation::Alter, Resource::Cluster)?;
         let placement = topic.partition(partition);
         let placement = placement.ok_or(Error::UnknownPartition(partition))?;
         let (group, preferred) = (placement.group, placement.replicas[0]);
@@ -56,7 +57,10 @@ impl Broker {
         if before.node != node {
             after = self.hand_over(group, before, heir).await?;
             let (topic, partition) = (&topic.name, partition.0);
-            tracing::info!(topic, partition, %node, "transferred leadership");
+            self.audit(
+                who,
+                format_args!("have node {node} lead {topic}/{partition}"),
+            );
         }
         if heir != preferred {
             let request = Request::Prefer(topic.id, partition, node);

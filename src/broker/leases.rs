@@ -5,7 +5,7 @@ use minicbor::{Decode, Encode};
 use super::coordinator::shard_for;
 use super::group_calls::GroupCall;
 use super::{Broker, Error};
-use crate::auth::Principal;
+use crate::auth::{Operation, Principal};
 use crate::groups::leases::{Begin, Finish, Poller, Take};
 use crate::groups::{Catalog, Denial, Slot, check_name};
 use crate::ids::{Offset, PartitionIndex, TopicId};
@@ -26,12 +26,13 @@ impl Broker {
     /// member, or remains one, and gives back what it had leased.
     pub async fn look_in_group(
         &self,
-        _who: &Principal,
+        who: &Principal,
         group: &str,
         topic: TopicId,
         poller: &Poller,
         stays: bool,
     ) -> Result<Vec<Standing>, Error> {
+        self.authorize_in_group(who, Operation::Read, group, [topic])?;
         check_name(group)?;
         poller.check()?;
         self.at_coordinator(group, GroupCall::Look(topic, poller.clone(), stays))
@@ -40,23 +41,41 @@ impl Broker {
 
     pub async fn begin_group(
         &self,
-        _who: &Principal,
+        who: &Principal,
         group: &str,
         begin: Begin,
     ) -> Result<(), Error> {
+        self.authorize_in_group(
+            who,
+            Operation::Read,
+            group,
+            begin.0.iter().map(|it| it.slot.topic),
+        )?;
         self.at_coordinator(group, GroupCall::Begin(begin)).await
     }
 
-    pub async fn take_lease(&self, _who: &Principal, group: &str, take: Take) -> Result<(), Error> {
+    pub async fn take_lease(&self, who: &Principal, group: &str, take: Take) -> Result<(), Error> {
+        self.authorize_in_group(
+            who,
+            Operation::Read,
+            group,
+            take.stretches.iter().map(|it| it.slot.topic),
+        )?;
         self.at_coordinator(group, GroupCall::Take(take)).await
     }
 
     pub async fn finish_lease(
         &self,
-        _who: &Principal,
+        who: &Principal,
         group: &str,
         finish: Finish,
     ) -> Result<(), Error> {
+        self.authorize_in_group(
+            who,
+            Operation::Read,
+            group,
+            finish.stretches.iter().map(|it| it.slot.topic),
+        )?;
         self.at_coordinator(group, GroupCall::Finish(finish)).await
     }
 

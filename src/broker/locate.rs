@@ -9,7 +9,7 @@ use super::calls::Call;
 use super::routing::{PATIENCE, no_leader};
 use super::topics::group_of;
 use super::{Broker, Error, Reach, Topic};
-use crate::auth::Principal;
+use crate::auth::{Operation, Principal, Resource};
 use crate::ids::{GroupId, LogIndex, Offset, PartitionIndex, Term, Timestamp};
 use crate::partition::{Partition, View};
 use crate::record::{Batch, BatchError};
@@ -56,13 +56,14 @@ impl Broker {
     /// `None` if no record is that late.
     pub async fn locate(
         &self,
-        _who: &Principal,
+        who: &Principal,
         topic: &Arc<Topic>,
         partition: PartitionIndex,
         landmark: Landmark,
         term: Option<Term>,
         reach: Reach,
     ) -> Result<Option<Located>, Error> {
+        self.authorize(who, Operation::Describe, Resource::Topic(&topic.name))?;
         let group = group_of(topic, partition)?;
         if reach == Reach::Here {
             return self.locate_here(group, landmark, term).await;
@@ -185,12 +186,13 @@ impl Broker {
     /// Where a term ended, as Kafka's OffsetForLeaderEpoch defines it. `None` for a future term.
     pub async fn term_end(
         &self,
-        _who: &Principal,
+        who: &Principal,
         topic: &Arc<Topic>,
         partition: PartitionIndex,
         asked: Term,
         term: Option<Term>,
     ) -> Result<Option<TermEnd>, Error> {
+        self.authorize(who, Operation::Describe, Resource::Topic(&topic.name))?;
         let group = group_of(topic, partition)?;
         let status = self.confirmed(group, &*self.replica(group)?, term).await?;
         let end = status.terms.end_of(asked, status.span.end_offset);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::coordinator::shard_for;
 use super::routing::no_leader;
 use super::{Broker, Error};
-use crate::auth::Principal;
+use crate::auth::{Operation, Principal, Resource};
 use crate::groups::classic::{Admitted, Generation, Join, Joining, Share, Sync};
 use crate::groups::consumer::{Beat, Pulse};
 use crate::groups::membership::{Delete, Leave};
@@ -20,10 +20,11 @@ type Each = Vec<Result<(), Denial>>;
 impl Broker {
     pub async fn join_group(
         &self,
-        _who: &Principal,
+        who: &Principal,
         group: &str,
         join: Join,
     ) -> Result<Joining, Error> {
+        self.authorize(who, Operation::Read, Resource::Group(group))?;
         self.heard(group, &join.who.member);
         self.act(group, join).await
     }
@@ -40,10 +41,11 @@ impl Broker {
 
     pub async fn sync_group(
         &self,
-        _who: &Principal,
+        who: &Principal,
         group: &str,
         sync: Sync,
     ) -> Result<Share, Error> {
+        self.authorize(who, Operation::Read, Resource::Group(group))?;
         let who = sync.who.clone();
         self.heard(group, &who.member);
         self.act(group, sync).await?;
@@ -51,7 +53,8 @@ impl Broker {
             .await
     }
 
-    pub async fn heartbeat(&self, _who: &Principal, group: &str, who: &Who) -> Result<(), Error> {
+    pub async fn heartbeat(&self, caller: &Principal, group: &str, who: &Who) -> Result<(), Error> {
+        self.authorize(caller, Operation::Read, Resource::Group(group))?;
         check_name(group)?;
         let shard = shard_for(group);
         let believed = self
@@ -73,10 +76,25 @@ impl Broker {
 
     pub async fn consumer_heartbeat(
         &self,
-        _who: &Principal,
+        who: &Principal,
         name: &str,
         beat: Beat,
     ) -> Result<Pulse, Error> {
+        self.authorize(who, Operation::Read, Resource::Group(name))?;
+        for topic in beat.topics.iter().flatten() {
+            self.authorize(who, Operation::Describe, Resource::Topic(topic))?;
+        }
+        let mut pulse = self.take_beat(name, beat).await?;
+        // An expression may match topics that the member is not to know of.
+        if let Some(slots) = pulse.assignment.as_mut().filter(|_| who.login().is_some()) {
+            let state = self.hosted.state();
+            let is_seen = |name| self.may(who, Operation::Describe, Resource::Topic(name));
+            slots.retain(|slot| state.topic(slot.topic).is_none_or(|it| is_seen(&it.name)));
+        }
+        Ok(pulse)
+    }
+
+    async fn take_beat(&self, name: &str, beat: Beat) -> Result<Pulse, Error> {
         let shard = shard_for(name);
         let mut new_pattern = beat.pattern.clone().filter(|pattern| !pattern.is_empty());
         if let Ok(applied) = self.applied(shard) {
@@ -104,35 +122,49 @@ impl Broker {
 
     pub async fn leave_group(
         &self,
-        _who: &Principal,
+        who: &Principal,
         group: &str,
         members: Vec<Who>,
     ) -> Result<Each, Error> {
+        self.authorize(who, Operation::Read, Resource::Group(group))?;
         self.act(group, Leave(members)).await
     }
 
     pub async fn commit_offsets(
         &self,
-        _who: &Principal,
+        who: &Principal,
         group: &str,
         commit: Commit,
     ) -> Result<Each, Error> {
+        self.authorize_in_group(
+            who,
+            Operation::Read,
+            group,
+            commit.marks.iter().map(|it| it.slot.topic),
+        )?;
         self.heard(group, &commit.who.member);
         self.act(group, commit).await
     }
 
     pub async fn forget_offsets(
         &self,
-        _who: &Principal,
+        who: &Principal,
         group: &str,
         forget: Forget,
     ) -> Result<Each, Error> {
+        self.authorize_in_group(
+            who,
+            Operation::Delete,
+            group,
+            forget.0.iter().map(|it| it.topic),
+        )?;
         let patterns = self.patterns_of(group).unwrap_or_default();
         let catalog = self.matched_catalog(patterns).await?;
         self.act_with(group, forget, catalog).await
     }
 
-    pub async fn delete_group_here(&self, _who: &Principal, group: &str) -> Result<(), Error> {
+    pub async fn delete_group_here(&self, who: &Principal, group: &str) -> Result<(), Error> {
+        self.authorize(who, Operation::Delete, Resource::Group(group))?;
         self.act(group, Delete).await
     }
 
@@ -152,9 +184,10 @@ impl Broker {
 
     pub async fn group_here(
         &self,
-        _who: &Principal,
+        who: &Principal,
         name: &str,
     ) -> Result<Option<Arc<Group>>, Error> {
+        self.authorize(who, Operation::Describe, Resource::Group(name))?;
         check_name(name)?;
         self.read_groups(shard_for(name), |state| state.get(name).cloned())
             .await
@@ -164,14 +197,17 @@ impl Broker {
     /// so this fails while some groups are on none.
     pub async fn groups_here<R>(
         &self,
-        _who: &Principal,
+        who: &Principal,
         pick: impl Fn(&str, &Group) -> Option<R>,
     ) -> Result<Vec<R>, Error> {
         let mut picked = Vec::new();
         for shard in Service::Groups.shards() {
             if self.leader(shard).ok_or_else(no_leader)?.node == self.node() {
                 let read = self.read_groups(shard, |state| {
-                    picked.extend(state.groups().filter_map(|(name, group)| pick(name, group)));
+                    let seen = state
+                        .groups()
+                        .filter(|(name, _)| self.may_list_group(who, name));
+                    picked.extend(seen.filter_map(|(name, group)| pick(name, group)));
                 });
                 read.await?;
             }

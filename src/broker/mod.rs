@@ -5,6 +5,7 @@ mod access;
 mod accumulator;
 mod admission;
 mod alter;
+mod audit;
 mod backlog;
 mod balancer;
 mod calls;
@@ -33,17 +34,21 @@ mod nearby;
 mod nodes;
 mod patterns;
 mod produce;
+mod quotas;
 mod recovery;
 mod rehearsal;
 mod retention;
 mod roster;
 mod routing;
+mod sign_in;
 mod space;
+mod strangers;
 mod submit;
 mod survey;
 mod sweep;
 mod topics;
 mod usage;
+mod users;
 mod watch;
 mod wrecks;
 
@@ -73,6 +78,7 @@ pub use recovery::{Loss, RecoveryReport};
 pub use rehearsal::CANARY_PREFIX;
 pub use roster::{NodeReport, NodeState};
 pub use routing::Reach;
+pub use strangers::{Stranger, Strangers};
 pub use submit::{Fates, Receipt, Submission};
 pub use survey::{Holding, TopicSurvey};
 pub use topics::{PartitionView, TopicRef};
@@ -84,6 +90,7 @@ use crate::config::Settings;
 use crate::fault::Switches;
 use crate::ids::ClusterId;
 pub use crate::partition::Layout;
+use crate::tls::Tls;
 
 /// A handle to one node's operations.
 #[derive(Clone)]
@@ -95,6 +102,10 @@ pub struct Shared {
     hosted: Hosted,
     switches: Arc<Switches>,
     admission: Admission,
+    tls: Tls,
+    auditor: audit::Auditor,
+    reception: sign_in::Reception,
+    meter: parking_lot::Mutex<crate::auth::Meter>,
     /// Producer ids that the controller has set aside for this node.
     producer_ids: Mutex<Range<i64>>,
     decompressions: Arc<Semaphore>,
@@ -128,6 +139,7 @@ impl Broker {
         hosted: Hosted,
         switches: Arc<Switches>,
         admission: Admission,
+        tls: Tls,
     ) -> Self {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         Self(Arc::new(Shared {
@@ -136,6 +148,10 @@ impl Broker {
             hosted,
             switches,
             admission,
+            tls,
+            auditor: Default::default(),
+            reception: Default::default(),
+            meter: Default::default(),
             producer_ids: Mutex::new(0..0),
             decompressions: Arc::new(Semaphore::new(cores.max(2))),
             bookmarks: Default::default(),
@@ -157,6 +173,10 @@ impl Broker {
 
     pub fn admission(&self) -> &Admission {
         &self.admission
+    }
+
+    pub fn tls(&self) -> &Tls {
+        &self.tls
     }
 
     pub fn hosted(&self) -> &Hosted {

@@ -78,7 +78,10 @@ impl Broker {
         if !moves.is_empty() {
             let partitions = moves.len();
             self.change_membership(who, Change::Move(moves)).await?;
-            tracing::info!(partitions, "began to move replicas on request");
+            self.audit(
+                who,
+                format_args!("move the replicas of {partitions} partitions"),
+            );
         }
         Ok(outcomes)
     }
@@ -93,7 +96,10 @@ impl Broker {
         self.change_membership(who, Change::Resize(topic.id, replicas))
             .await?;
         let topic = &topic.name;
-        tracing::info!(topic, replicas, "changed how many replicas a topic wants");
+        self.audit(
+            who,
+            format_args!("give topic {topic:?} {replicas} replicas"),
+        );
         Ok(())
     }
 

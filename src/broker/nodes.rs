@@ -7,7 +7,7 @@ use tokio::time::{Instant, timeout};
 use super::calls::Call;
 use super::routing::PATIENCE;
 use super::{Broker, Error};
-use crate::auth::Principal;
+use crate::auth::{Operation, Principal, Resource};
 use crate::cluster::{Circumstances, Granted, Member, Request};
 use crate::ids::{ClusterId, GroupId, NodeId};
 use crate::replica::Refusal;
@@ -48,7 +48,8 @@ impl Broker {
     }
 
     /// Refused unless drills are allowed.
-    pub fn inject(&self, _who: &Principal, fault: Fault, duration: Duration) -> Result<(), Error> {
+    pub fn inject(&self, who: &Principal, fault: Fault, duration: Duration) -> Result<(), Error> {
+        self.authorize(who, Operation::Alter, Resource::Cluster)?;
         let refusal = if !self.settings.allow_drills {
             Some("this node takes faults only with --allow-drills".to_owned())
         } else {
@@ -58,6 +59,7 @@ impl Broker {
         if let Some(why) = refusal {
             return Err(Error::InvalidRequest(why));
         }
+        self.audit(who, format_args!("inject {fault:?} for {duration:?}"));
         tracing::warn!(?fault, ?duration, "injecting a fault");
         match fault {
             Fault::HangDisk => self.switches.hang_disk.throw(duration),

@@ -10,7 +10,7 @@ use tokio::time::timeout;
 
 use super::topics::group_of;
 use super::{Broker, Error, Topic};
-use crate::auth::Principal;
+use crate::auth::{Operation, Principal, Resource};
 use crate::cluster::{Granted, Request};
 use crate::ids::{GroupId, Offset, PartitionIndex, ProducerId, Timestamp};
 use crate::partition;
@@ -30,7 +30,8 @@ pub struct Appended {
 }
 
 impl Broker {
-    pub async fn new_producer_id(&self, _who: &Principal) -> Result<ProducerId, Error> {
+    pub async fn new_producer_id(&self, who: &Principal) -> Result<ProducerId, Error> {
+        self.authorize_idempotence(who)?;
         let mut ids = self.producer_ids.lock().await;
         loop {
             if let Some(id) = ids.next() {
@@ -75,13 +76,14 @@ impl Broker {
     /// calls append in the order they are made, and dropping the future does not undo it.
     pub fn produce(
         &self,
-        _who: &Principal,
+        who: &Principal,
         topic: &Arc<Topic>,
         partition: PartitionIndex,
         batch: Batch,
         timeout: Duration,
     ) -> impl Future<Output = Result<Appended, Error>> + Send + use<> {
-        let group = group_of(topic, partition);
+        let allowed = self.authorize(who, Operation::Write, Resource::Topic(&topic.name));
+        let group = allowed.and_then(|()| group_of(topic, partition));
         let (group, batch) = match group.and_then(|group| Ok((group, conform(topic, batch)?))) {
             Ok(accepted) => accepted,
             Err(error) => return Either::Left(ready(Err(error))),

@@ -89,6 +89,7 @@ impl Broker {
         }
         for loss in &report.groups {
             let (survivor, at_risk) = (loss.survivor.map(|node| node.0), &loss.at_risk);
+            self.audit(who, format_args!("revive {:?}", loss.name));
             tracing::warn!(group = loss.name, survivor, at_risk, "reviving a group");
         }
         // It is not left half done because its caller went away.

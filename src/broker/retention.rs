@@ -8,7 +8,7 @@ use super::calls::Call;
 use super::routing::{PATIENCE, no_leader};
 use super::topics::group_of;
 use super::{Broker, Error, Reach, Topic};
-use crate::auth::Principal;
+use crate::auth::{Operation, Principal, Resource};
 use crate::ids::{GroupId, LogIndex, Offset, PartitionIndex};
 use crate::partition::{Command, Cut, Partition, Request, View};
 use crate::replica::{Replica, Status};
@@ -17,12 +17,13 @@ impl Broker {
     /// Drops the records below an offset, or all that there are. Returns the new start offset.
     pub async fn delete_records(
         &self,
-        _who: &Principal,
+        who: &Principal,
         topic: &Arc<Topic>,
         partition: PartitionIndex,
         before: Option<Offset>,
         reach: Reach,
     ) -> Result<Offset, Error> {
+        self.authorize(who, Operation::Delete, Resource::Topic(&topic.name))?;
         let group = group_of(topic, partition)?;
         if !topic.settings.deletes {
             return Err(Error::AgainstPolicy(format!(

@@ -55,7 +55,7 @@ impl Broker {
     ) -> Result<NodeReport, Error> {
         self.change_membership(who, Change::Role(id, role)).await?;
         let state = NodeState::from(role);
-        tracing::info!(node = %id, ?state, "changed the state of a node");
+        self.audit(who, format_args!("make node {id} {state:?}"));
         self.report_on(id)
     }
 

@@ -10,7 +10,7 @@ use super::courier::Parcel;
 use super::produce::conform;
 use super::topics::group_of;
 use super::{Broker, Error, IdempotencyKey, Lease, Topic};
-use crate::auth::Principal;
+use crate::auth::{Operation, Principal, Resource};
 use crate::ids::{Offset, PartitionIndex};
 use crate::partition::{Guard, Layout};
 use crate::record::Batch;
@@ -60,10 +60,11 @@ impl Broker {
     /// After an `Err`, no record was written. Past that point, the receipt accounts for each.
     pub async fn submit(
         &self,
-        _who: &Principal,
+        who: &Principal,
         topic: &Topic,
         submission: Submission,
     ) -> Result<Receipt, Error> {
+        self.authorize(who, Operation::Write, Resource::Topic(&topic.name))?;
         let Submission {
             mut shares,
             layout,

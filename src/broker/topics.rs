@@ -10,7 +10,7 @@ use super::calls::Call;
 use super::health::is_whole;
 use super::routing::{PATIENCE, claimed_leader};
 use super::{Broker, Error, NewTopic, Topic};
-use crate::auth::Principal;
+use crate::auth::{Operation, Principal, Resource};
 use crate::cluster::{Granted, Placement, Request};
 use crate::ids::{GroupId, NodeId, PartitionIndex, Term, TopicId};
 use crate::replica::Leaders;
@@ -53,7 +53,11 @@ fn new_topic_id() -> TopicId {
 }
 
 impl Broker {
-    pub fn topic(&self, _who: &Principal, topic: TopicRef<'_>) -> Result<Arc<Topic>, Error> {
+    pub fn topic(&self, who: &Principal, topic: TopicRef<'_>) -> Result<Arc<Topic>, Error> {
+        self.topic_to(who, Operation::Describe, topic)
+    }
+
+    pub(super) fn find_topic(&self, topic: TopicRef<'_>) -> Result<Arc<Topic>, Error> {
         let state = self.hosted.state();
         let found = match topic {
             TopicRef::Id(id) => state.topic(id).ok_or(Error::UnknownTopicId),
@@ -67,8 +71,12 @@ impl Broker {
         found.cloned()
     }
 
-    pub fn topics(&self, _who: &Principal) -> Vec<Arc<Topic>> {
-        self.hosted.state().topics().cloned().collect()
+    /// Those that the caller may describe.
+    pub fn topics(&self, who: &Principal) -> Vec<Arc<Topic>> {
+        let state = self.hosted.state();
+        let is_seen =
+            |topic: &&Arc<Topic>| self.may(who, Operation::Describe, Resource::Topic(&topic.name));
+        state.topics().filter(is_seen).cloned().collect()
     }
 
     pub fn partitions(&self, topic: &Topic) -> Vec<PartitionView> {
@@ -120,9 +128,15 @@ impl Broker {
 
     pub async fn create_topic(
         &self,
-        _who: &Principal,
+        who: &Principal,
         topic: NewTopic,
     ) -> Result<Arc<Topic>, Error> {
+        if self.may(who, Operation::Create, Resource::Cluster) {
+            self.auditor
+                .allowed(who, Operation::Create, Resource::Topic(&topic.name));
+        } else {
+            self.authorize(who, Operation::Create, Resource::Topic(&topic.name))?;
+        }
         let (id, is_trial) = (new_topic_id(), topic.validate_only);
         let Granted::Topic(topic) = self.ask_controller(Request::CreateTopic(id, topic)).await?
         else {
@@ -144,7 +158,7 @@ impl Broker {
         who: &Principal,
         topic: TopicRef<'_>,
     ) -> Result<Arc<Topic>, Error> {
-        let topic = self.topic(who, topic)?;
+        let topic = self.topic_to(who, Operation::Delete, topic)?;
         self.ask_controller(Request::DeleteTopic(topic.id)).await?;
         tracing::info!(topic = topic.name, "deleted a topic");
         self.await_topic_everywhere(topic.id, false).await;

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::{Broker, Error, Topic};
-use crate::auth::Principal;
+use crate::auth::{Operation, Principal, Resource};
 use crate::ids::PartitionIndex;
 
 /// The data folder, and the file system that it is on.
@@ -15,7 +15,8 @@ pub struct Volume {
 }
 
 impl Broker {
-    pub async fn volume(&self, _who: &Principal) -> Result<Volume, Error> {
+    pub async fn volume(&self, who: &Principal) -> Result<Volume, Error> {
+        self.authorize(who, Operation::Describe, Resource::Cluster)?;
         let folder = self.settings.data_dir.clone();
         let measure = move || {
             let stats = rustix::fs::statvfs(&folder)?;

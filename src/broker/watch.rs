@@ -62,8 +62,8 @@ impl Watch {
     }
 
     /// Adds a partition, or moves the place in it. Returns what it is known by here.
-    pub fn set(&mut self, _who: &Principal, partition: &FetchPartition) -> Result<GroupId, Error> {
-        let wanted = self.broker.wanted(partition)?;
+    pub fn set(&mut self, who: &Principal, partition: &FetchPartition) -> Result<GroupId, Error> {
+        let wanted = self.broker.wanted(who, partition)?;
         self.want(wanted);
         Ok(wanted.group)
     }
@@ -128,20 +128,27 @@ impl Broker {
     /// One [`Watch::wait`], at the leaders if need be. Returns its [`Watch::ready_bytes`].
     pub async fn await_records(
         &self,
-        _who: &Principal,
+        who: &Principal,
         partitions: &[FetchPartition],
         min_bytes: usize,
         max_wait: Duration,
         reach: Reach,
     ) -> usize {
-        let wanted: Vec<_> = partitions.iter().flat_map(|it| self.wanted(it)).collect();
+        let wanted: Vec<_> = partitions
+            .iter()
+            .flat_map(|it| self.wanted(who, it))
+            .collect();
         let max_wait = match wanted.len() == partitions.len() {
             true => max_wait,
             false => Duration::ZERO,
         };
         match reach {
             Reach::Here => self.await_here(&wanted, min_bytes, max_wait).await.0,
-            Reach::Anywhere => self.await_anywhere(&wanted, min_bytes, max_wait).await,
+            Reach::Anywhere => tokio::select! {
+                bytes = self.await_anywhere(&wanted, min_bytes, max_wait) => bytes,
+                // The fetch will say so.
+                () = self.revoked(who) => 0,
+            },
         }
     }
 

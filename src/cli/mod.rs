@@ -3,6 +3,7 @@
 //! Data goes to stdout and all else to stderr. The exit code is 0 for success, 2 for wrong usage,
 //! and 1 otherwise. A drill has one for each verdict.
 
+mod acl;
 mod bench;
 mod colour;
 mod consume;
@@ -21,9 +22,11 @@ mod produce;
 mod profile;
 mod progress;
 mod recover;
+mod secure;
 mod serve;
 mod settings;
 mod topic;
+mod user;
 mod view;
 
 use std::process::ExitCode;
@@ -88,6 +91,19 @@ enum Command {
     /// Break the cluster on purpose, and check that nothing is lost
     #[command(subcommand)]
     Drill(drill::Drill),
+    Secure(secure::Secure),
+    /// Create, list, alter and delete users
+    #[command(subcommand)]
+    User(user::User),
+    /// Create, list and revoke tokens for HTTP
+    #[command(subcommand)]
+    Token(user::Token),
+    /// Say who may do what
+    #[command(subcommand)]
+    Acl(acl::Acl),
+    /// Limit how fast users and clients write and read
+    #[command(subcommand)]
+    Quota(acl::Quota),
     Bench(bench::Bench),
     /// Save clusters' addresses under names, and choose among them
     #[command(subcommand)]
@@ -152,6 +168,11 @@ impl Cli {
             Command::Cluster(Cluster::Recover(recover)) => block_on(recover.run(&client()?, json)),
             Command::Node(node) => block_on(node.run(&client()?, json)),
             Command::Drill(drill) => block_on(drill.run(&client()?, json)),
+            Command::Secure(secure) => secure.run(json),
+            Command::User(user) => block_on(user.run(&client()?, json)),
+            Command::Token(token) => block_on(token.run(&client()?, json)),
+            Command::Acl(acl) => block_on(acl.run(&client()?, json)),
+            Command::Quota(quota) => block_on(quota.run(&client()?, json)),
             Command::Bench(bench) => block_on(bench.run(&client()?, json)),
             Command::Profile(profile) => profile.run(target, json),
             Command::Completions(completions) => completions.run(json),

@@ -6,10 +6,11 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use reqwest::{Method, RequestBuilder, Url};
+use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};
+use reqwest::{ClientBuilder, Method, RequestBuilder, Url};
 use serde::de::DeserializeOwned;
 
-use super::{Outcome, PartitionInfo, Problem, TopicDescription};
+use super::{Credentials, OVER_QUOTA, Outcome, PartitionInfo, Problem, TopicDescription};
 use crate::broker::Health;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
@@ -31,12 +32,38 @@ impl FromStr for NodeUrl {
     fn from_str(text: &str) -> Result<Self, String> {
         let scheme = if text.contains("://") { "" } else { "http://" };
         match Url::parse(&format!("{scheme}{}", text.trim())) {
-            Ok(url) if url.scheme() == "http" => Ok(Self(url)),
-            Ok(url) => Err(format!("nodes speak http, not {}", url.scheme())),
+            Ok(url) if url.authority().contains('@') => {
+                Err("give the user with --user, not in the URL".into())
+            }
+            Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(Self(url)),
+            Ok(url) => Err(format!("nodes speak http or https, not {}", url.scheme())),
             Err(error) => Err(format!(
                 "{error}; expected a URL such as http://127.0.0.1:8080"
             )),
         }
+    }
+}
+
+impl NodeUrl {
+    fn is_secure(&self) -> bool {
+        self.0.scheme() == "https"
+    }
+
+    fn is_local(&self) -> bool {
+        let host = self
+            .0
+            .host_str()
+            .unwrap_or_default()
+            .trim_matches(['[', ']']);
+        host == "localhost"
+            || host
+                .parse::<std::net::IpAddr>()
+                .is_ok_and(|it| it.is_loopback())
+    }
+
+    /// Nodes tell their addresses without a scheme.
+    fn is_at(&self, address: &str) -> bool {
+        Url::parse(&format!("{}://{address}", self.0.scheme())).is_ok_and(|url| url == self.0)
     }
 }
 
@@ -62,10 +89,15 @@ impl Error {
     /// The next step for whoever asked.
     pub fn hint(&self) -> &str {
         match self {
+            Self::Unreachable(why) if why.contains("certificate") => {
+                "Give the cluster's CA with --ca-file, and use a name that its certificates have."
+            }
             Self::Unreachable(_) => {
                 "Start a cluster with `plait dev`, or name one with --url, PLAIT_URL or --profile."
             }
-            Self::NoReply(_) => "Check that this is a node's HTTP port, and that the node is up.",
+            Self::NoReply(_) => {
+                "Check that this is a node's HTTP port, that the node is up, and whether it needs https://."
+            }
             Self::Refused(problem) => &problem.hint,
         }
     }
@@ -117,8 +149,51 @@ pub struct Client {
 impl Client {
     /// `retry_for` is how long to keep trying, from a request's first failure.
     pub fn new(nodes: Vec<NodeUrl>, retry_for: Duration) -> anyhow::Result<Self> {
-        anyhow::ensure!(!nodes.is_empty(), "there is no URL to connect to");
+        Self::signed_in(nodes, retry_for, Credentials::default())
+    }
+
+    pub fn signed_in(
+        nodes: Vec<NodeUrl>,
+        retry_for: Duration,
+        credentials: Credentials,
+    ) -> anyhow::Result<Self> {
+        let Credentials {
+            authorization,
+            cas,
+            identity,
+        } = credentials;
+        let mut headers = HeaderMap::new();
+        if let Some(secret) = authorization {
+            if let Some(open) = nodes.iter().find(|it| !it.is_secure() && !it.is_local()) {
+                anyhow::bail!("a password or token would go to {open} in clear; use https://");
+            }
+            let mut value = HeaderValue::from_str(secret.expose())?;
+            value.set_sensitive(true);
+            headers.insert(AUTHORIZATION, value);
+        }
+        // Reading the system's CAs takes longer than most commands do.
+        let needs_system = cas.is_empty() && nodes.iter().any(NodeUrl::is_secure);
         let http = reqwest::Client::builder()
+            .default_headers(headers)
+            .tls_built_in_root_certs(needs_system);
+        let http = cas
+            .into_iter()
+            .fold(http, ClientBuilder::add_root_certificate);
+        Self::built_by(
+            identity.into_iter().fold(http, ClientBuilder::identity),
+            nodes,
+            retry_for,
+        )
+    }
+
+    /// For a caller that sets up TLS itself.
+    pub fn built_by(
+        http: ClientBuilder,
+        nodes: Vec<NodeUrl>,
+        retry_for: Duration,
+    ) -> anyhow::Result<Self> {
+        anyhow::ensure!(!nodes.is_empty(), "there is no URL to connect to");
+        let http = http
             .no_proxy()
             .redirect(reqwest::redirect::Policy::none())
             .connect_timeout(CONNECT_TIMEOUT)
@@ -184,8 +259,10 @@ impl Client {
         };
         let members = health.into_iter().flat_map(|health| health.nodes);
         let known = BTreeMap::from_iter(members.filter_map(|member| {
-            let NodeUrl(url) = member.http_address.parse().ok()?;
-            let place = self.nodes.iter().position(|own| own.0 == url)?;
+            let place = self
+                .nodes
+                .iter()
+                .position(|own| own.is_at(&member.http_address))?;
             Some((Some(member.id), Via(place)))
         }));
         let partitions = topic.partitions.iter().filter(|_| !known.is_empty());
@@ -268,7 +345,13 @@ impl Client {
         let mut refusal = None;
         for turn in first..first + self.nodes.len() {
             let node = &self.nodes[turn % self.nodes.len()];
-            let result = self.ask(node, request, finish).await;
+            let result = loop {
+                match self.ask(node, request, finish).await {
+                    // The node has held it for some seconds, and a quota is no outage.
+                    Err(Error::Refused(problem)) if problem.code == OVER_QUOTA => {}
+                    result => break result,
+                }
+            };
             if result.as_ref().is_err_and(Error::may_pass) {
                 // Of the requests that fail at a node together, only the first moves on.
                 let [this, next] = [turn, turn + 1].map(|turn| turn % self.nodes.len());

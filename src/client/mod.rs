@@ -2,6 +2,7 @@
 //! that finds a node and retries what is safe to. Uses `record`, `ids`, and the
 //! broker's report of health.
 
+mod access;
 mod bundle;
 mod connection;
 pub mod drills;
@@ -14,6 +15,7 @@ mod records;
 mod shapes;
 mod start;
 
+pub use access::*;
 pub use bundle::{BUNDLE_TYPE, Bundle, Manifest, Run};
 pub use connection::{Client, Error, NodeUrl, Via};
 pub use escaping::{escape, escaped_bytes, escapes_badly};

@@ -14,6 +14,7 @@ use super::reports::KeptReport;
 use super::settings::{Alteration, Given, Scope, check_together};
 use super::state::{Choice, ClusterState, Command, Part};
 use super::topic::{NewTopic, Topic};
+use crate::auth::{self, Shelf};
 use crate::ids::{NodeId, PartitionIndex, ProducerId, Serial, TopicId};
 use crate::replica::{Draft, Machine, to_cbor};
 use crate::storage::{Entry, KeyChange};
@@ -23,6 +24,7 @@ const NODE: u8 = 1;
 const TOPIC: u8 = 2;
 const REPORT: u8 = 90;
 const DEFAULTS: u8 = 10;
+const ACCESS: u8 = 140;
 const SHARDS: u8 = 3;
 const ROSTER: u8 = 80;
 
@@ -43,6 +45,8 @@ pub enum Request {
     ReserveProducerIds(#[n(0)] i64),
     #[n(90)]
     KeepReport(#[n(0)] KeptReport),
+    #[n(140)]
+    Access(#[n(0)] auth::Change),
     /// Grants the topic as altered, or `Done` if there is no such topic.
     #[n(10)]
     AlterTopic(#[n(0)] TopicId, #[n(1)] Alteration),
@@ -85,6 +89,7 @@ pub enum Granted {
 pub enum Denial {
     Name(String),
     Exists(String),
+    Access(auth::Denial),
     Partitions(String),
     Replicas(String),
     Assignment(String),
@@ -118,6 +123,10 @@ impl Controller {
             Part::Report(drill) => (
                 [&[REPORT][..], &drill.to_be_bytes()].concat(),
                 state.reports.get(drill).map(to_cbor),
+            ),
+            Part::Access(shelf) => (
+                vec![ACCESS, shelf as u8],
+                state.access.stored(shelf).map(Bytes::from),
             ),
             Part::Defaults => (
                 vec![DEFAULTS],
@@ -158,6 +167,7 @@ impl Machine for Controller {
                     let report = minicbor::decode(value).map_err(unreadable)?;
                     state.reports.keep(report);
                 }
+                Some(&ACCESS) => state.access.restore(&key[1..], value).map_err(unreadable)?,
                 Some(&DEFAULTS) => state.set_defaults(minicbor::decode(value).map_err(unreadable)?),
                 Some(&SHARDS) => state.shards = minicbor::decode(value).map_err(unreadable)?,
                 Some(&ROSTER) => state.roster = minicbor::decode(value).map_err(unreadable)?,
@@ -182,6 +192,7 @@ impl Machine for Controller {
         let parts = [Part::Counters, Part::Defaults, Part::Roster]
             .into_iter()
             .chain(reports.map(|report| Part::Report(report.drill)))
+            .chain(Shelf::ALL.map(Part::Access))
             .chain(nodes)
             .chain(topics);
         let stored = parts.chain([Part::Shards]).map(|part| self.stored(part));
@@ -258,6 +269,11 @@ impl Machine for Controller {
                     }
                 }
                 Ok(granted_topic(state, id))
+            }
+            Request::Access(change) => {
+                state.access.check(&change).map_err(Denial::Access)?;
+                order(state, Command::Access(change));
+                Ok(Granted::Done)
             }
             Request::AlterDefaults(alteration) => {
                 let defaults = altered_defaults(state, &alteration).map_err(Denial::Config)?;

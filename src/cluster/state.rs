@@ -11,6 +11,7 @@ use super::reports::{KeptReport, Reports};
 use super::roster::{Edit, Role, Roster};
 use super::settings::{Given, TopicSettings};
 use super::topic::{Placement, Topic};
+use crate::auth::{Access, Change, Shelf};
 use crate::ids::{
     GroupId, NodeId, PartitionIndex, ProducerId, ReplicaId, Serial, Service, TopicId,
 };
@@ -82,6 +83,8 @@ pub(super) enum Command {
     ReserveProducerIds(#[n(0)] i64),
     #[n(90)]
     KeepReport(#[n(0)] KeptReport),
+    #[n(140)]
+    Access(#[n(0)] Change),
     #[n(10)]
     ConfigureTopic(#[n(0)] TopicId, #[n(1)] Given),
     #[n(11)]
@@ -113,6 +116,7 @@ pub(super) enum Part {
     Topic(TopicId),
     Report(u64),
     Defaults,
+    Access(Shelf),
     Shards,
     Roster,
 }
@@ -124,6 +128,7 @@ pub struct ClusterState {
     pub roster: Roster,
     pub reports: Reports,
     defaults: Given,
+    pub access: Access,
     /// Of every service.
     pub shards: Vec<Placement>,
     by_id: BTreeMap<TopicId, Arc<Topic>>,
@@ -250,6 +255,9 @@ impl ClusterState {
                     settings: TopicSettings::default(),
                 });
                 changed.push(Part::Topic(id));
+            }
+            Command::Access(change) => {
+                changed.extend(self.access.apply(change).into_iter().map(Part::Access));
             }
             Command::DeleteTopic(id) => {
                 if let Some(topic) = self.by_id.remove(&id) {

@@ -5,11 +5,13 @@ use std::net::SocketAddr;
 use bytesize::ByteSize;
 
 use super::declared::Values;
-use super::{Error, Settings, Written, parse};
+use super::security::check_exposure;
+use super::{Error, Security, Settings, Written};
 
 pub fn settings(values: Values, written: Vec<Written>) -> Result<Settings, Error> {
     check_listeners(&values)?;
     check_limits(&values)?;
+    let security = Security::of(&values)?;
     let kafka_advertise = advertise("kafka", values.kafka_advertise, values.kafka_listen)?;
     let http_advertise = advertise("http", values.http_advertise, values.http_listen)?;
     let peer_advertise = advertise("peer", values.peer_advertise, values.peer_listen)?;
@@ -29,6 +31,7 @@ pub fn settings(values: Values, written: Vec<Written>) -> Result<Settings, Error
         http_hosts: values.http_hosts,
         seeds,
         rack: values.rack,
+        security,
         allow_drills: values.allow_drills,
         auto_create_topics: values.auto_create_topics,
         memory_budget_bytes: values.memory_budget,
@@ -39,6 +42,7 @@ pub fn settings(values: Values, written: Vec<Written>) -> Result<Settings, Error
         max_request_bytes: values.max_request_bytes,
         max_replicas: values.max_replicas,
         max_connections: values.max_connections,
+        max_idle: values.max_idle,
         producer_expiry: values.producer_expiry,
         group_expiry: values.group_expiry,
         metrics_limit: values.metrics_limit,
@@ -56,13 +60,7 @@ fn check_listeners(values: &Values) -> Result<(), Error> {
         ("peer_listen", values.peer_listen),
     ];
     for (place, (name, address)) in listeners.into_iter().enumerate() {
-        if values.auth.is_none() && !parse::is_loopback(address.ip()) {
-            return Err(Error(format!(
-                "{name} is {address}, which other machines can reach, and Plait has no \
-                 authentication. Listen on 127.0.0.1, or, on a network that you trust, \
-                 set auth = \"none\" (--auth none)"
-            )));
-        }
+        check_exposure(values, name, address)?;
         if let Some((other, _)) = listeners[..place].iter().find(|(_, at)| *at == address) {
             return Err(Error(format!(
                 "{other} and {name} are both {address}; give each a port of its own"

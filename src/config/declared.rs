@@ -86,8 +86,28 @@ declare! {
     seeds("HOST:PORT,...", parse::seeds): Vec<String> = "";
     /// The rack or zone that this node is in
     rack("NAME", parse::rack): Option<String> = "";
-    /// "none" lets the node listen beyond loopback, where anyone who can reach it may do anything
+    /// "required" has every client sign in. "none" lets anyone do anything, even beyond loopback
     auth("MODE", parse::auth): Option<parse::Auth> = "";
+    /// The admin to make, if the cluster has none
+    admin_user("NAME", parse::text): String = "admin";
+    /// That admin's password. PLAIT_ADMIN_PASSWORD may give it instead
+    admin_password_file("FILE", parse::file): Option<PathBuf> = "";
+    /// The certificate chain, in PEM, that turns on TLS for Kafka and HTTP
+    tls_cert("FILE", parse::file): Option<PathBuf> = "";
+    /// Its private key
+    tls_key("FILE", parse::file): Option<PathBuf> = "";
+    /// The CAs of clients' certificates, whose common names are users' names
+    tls_client_ca("FILE", parse::file): Option<PathBuf> = "";
+    /// Refuse a client that has no such certificate
+    tls_require_client_cert("BOOL", parse::switch): bool = "false";
+    /// The CAs of nodes' certificates, which turns on mutual TLS between nodes
+    peer_ca("FILE", parse::file): Option<PathBuf> = "";
+    /// The certificate chain for other nodes, if it is not tls_cert
+    peer_cert("FILE", parse::file): Option<PathBuf> = "";
+    /// Its private key
+    peer_key("FILE", parse::file): Option<PathBuf> = "";
+    /// Write the audit log here, as JSON, and not to stderr
+    audit_file("FILE", parse::file): Option<PathBuf> = "";
     /// Let clients inject faults into this node
     allow_drills("BOOL", parse::switch): bool = "false";
     /// Create a topic when a client first uses it
@@ -108,6 +128,8 @@ declare! {
     max_replicas("COUNT", parse::count): usize = "100000";
     /// The most client connections to this node
     max_connections("COUNT", parse::count): usize = "20000";
+    /// A Kafka connection is closed after this long without a whole request or reply
+    max_idle("DURATION", parse::duration): std::time::Duration = "10m";
     /// How long a partition remembers an idempotent producer that has stopped writing
     producer_expiry("DURATION", parse::duration): std::time::Duration = "24h";
     /// How long a group may be idle before it is deleted, if retention has emptied its partitions

@@ -6,6 +6,7 @@
 mod check;
 mod declared;
 mod parse;
+mod security;
 mod sources;
 #[cfg(test)]
 mod tests;
@@ -15,6 +16,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+pub use security::{ADMIN_PASSWORD_VARIABLE, KeyFiles, Security};
 pub use sources::{Flags, nearest};
 pub use topic::TopicSettings;
 
@@ -36,6 +38,7 @@ pub struct Settings {
     /// Sorted and never empty: a node that is given none is its own seed.
     pub seeds: Vec<String>,
     pub rack: Option<String>,
+    pub security: Security,
     pub allow_drills: bool,
     pub auto_create_topics: bool,
     pub memory_budget_bytes: usize,
@@ -46,6 +49,7 @@ pub struct Settings {
     pub max_request_bytes: usize,
     pub max_replicas: usize,
     pub max_connections: usize,
+    pub max_idle: Duration,
     pub producer_expiry: Duration,
     pub group_expiry: Duration,
     pub metrics_limit: usize,
@@ -70,6 +74,8 @@ pub struct Logging {
     /// A level, or a `tracing` filter such as `info,plait::storage=debug`.
     pub filter: String,
     pub format: LogFormat,
+    /// Without one, the audit log is part of the other.
+    pub audit_file: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -93,6 +99,7 @@ fn resolve(sources: &sources::Sources) -> Result<(Settings, Logging), Error> {
     let logging = Logging {
         filter: values.log_level.clone(),
         format: values.log_format,
+        audit_file: values.audit_file.clone(),
     };
     Ok((check::settings(values, sources.written())?, logging))
 }

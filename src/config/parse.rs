@@ -17,6 +17,7 @@ type Parsed<T> = Result<T, String>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Auth {
     None,
+    Required,
 }
 
 pub fn node_id(text: &str) -> Parsed<NodeId> {
@@ -35,6 +36,14 @@ pub fn folder(text: &str) -> Parsed<PathBuf> {
         (Some(rest), Some(home)) => Ok(home.join(rest)),
         _ => Ok(text.into()),
     }
+}
+
+pub fn file(text: &str) -> Parsed<Option<PathBuf>> {
+    (!text.is_empty()).then(|| folder(text)).transpose()
+}
+
+pub fn text(text: &str) -> Parsed<String> {
+    Ok(text.to_owned())
 }
 
 pub fn listener(text: &str) -> Parsed<SocketAddr> {
@@ -126,7 +135,8 @@ pub fn auth(text: &str) -> Parsed<Option<Auth>> {
     match text.to_ascii_lowercase().as_str() {
         "" => Ok(None),
         "none" => Ok(Some(Auth::None)),
-        _ => Err("the only mode is \"none\"".into()),
+        "required" => Ok(Some(Auth::Required)),
+        _ => Err("expected required or none".into()),
     }
 }
 

@@ -110,6 +110,12 @@ impl Sources {
     ) -> Result<T, Error> {
         let given = self.0.get(name);
         let (text, origin) = given.map_or((default, name), |given| (&given.text, &given.origin));
+        // DescribeConfigs shows every setting, and an error quotes it.
+        if text.contains("-----BEGIN") {
+            return Err(Error(format!(
+                "{origin} takes the path of a file, not what is in it"
+            )));
+        }
         parse(text.trim()).map_err(|why| Error(format!("{origin} cannot be {text:?}: {why}")))
     }
 
@@ -180,11 +186,22 @@ impl Sources {
                 toml::Value::Array(_) => {
                     return Err(Error(format!("{origin} takes one value, not a list")));
                 }
+                // So that a folder of settings and certificates works wherever it is put.
+                toml::Value::String(text) if setting.placeholder == "FILE" => beside(path, text),
                 single => spell(single),
             };
             self.add(setting, text, origin);
         }
         Ok(())
+    }
+}
+
+fn beside(settings_file: &Path, path: String) -> String {
+    match settings_file.parent() {
+        Some(folder) if !path.is_empty() && !path.starts_with("~/") => {
+            folder.join(path).to_string_lossy().into()
+        }
+        _ => path,
     }
 }
 

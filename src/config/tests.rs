@@ -112,6 +112,35 @@ fn listening_beyond_loopback_needs_consent_and_an_address_to_advertise() {
 }
 
 #[test]
+fn each_port_beyond_loopback_must_be_secured_in_its_own_way() {
+    let (tls, auth) = ("tls_cert = 'c'\ntls_key = 'k'\n", "auth = 'required'\n");
+    for port in ["kafka", "http"] {
+        let flags = format!("--{port}-listen 10.0.0.1:1");
+        assert_refused(&flags, tls, "nobody would have to sign in");
+        assert_refused(&flags, auth, "in clear without tls_cert");
+        assert!(load_from(&flags, &[], &[tls, auth].concat()).is_ok());
+    }
+    assert_refused(
+        "--peer-listen 10.0.0.1:1",
+        &[tls, auth].concat(),
+        "plait secure",
+    );
+    let settings = load_from("--peer-listen 10.0.0.1:1 --peer-ca ca", &[], tls).unwrap();
+    let (files, ca) = settings.security.peer_tls.unwrap();
+    assert!(files.cert.is_absolute() && ca.is_relative());
+}
+
+#[test]
+fn a_security_setting_that_would_do_nothing_or_show_a_key_is_refused() {
+    assert_refused("--tls-cert c", "", "go together");
+    assert_refused("--peer-ca c", "", "without tls_cert or peer_cert");
+    assert_refused("--tls-require-client-cert", "", "without tls_client_ca");
+    assert_refused("--admin-password-file p", "", "without auth");
+    let error = load_from("", &[("PLAIT_TLS_KEY", "-----BEGIN hidden")], "").unwrap_err();
+    assert!(!error.to_string().contains("hidden"));
+}
+
+#[test]
 fn the_example_file_shows_every_setting_and_changes_none() {
     let example = include_str!("../../configs/plait.toml");
     for setting in DECLARATIONS {

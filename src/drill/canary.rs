@@ -30,9 +30,20 @@ pub(super) fn id_in(value: &[u8]) -> Option<u64> {
 }
 
 /// A client of one node's HTTP port, which never sends a write twice.
-fn client(_broker: &Broker, http_address: &str) -> anyhow::Result<Client> {
-    let url = http_address.parse().map_err(anyhow::Error::msg)?;
-    Client::new(vec![url], Duration::ZERO)
+fn client(broker: &Broker, http_address: &str) -> anyhow::Result<Client> {
+    let url = format!(
+        "{}://{http_address}",
+        broker.settings().security.http_scheme()
+    );
+    let urls = vec![url.parse().map_err(anyhow::Error::msg)?];
+    let Some(tls) = broker.tls().for_nodes_http() else {
+        return Client::new(urls, Duration::ZERO);
+    };
+    Client::built_by(
+        reqwest::Client::builder().use_preconfigured_tls(tls),
+        urls,
+        Duration::ZERO,
+    )
 }
 
 pub(super) struct Entrance {

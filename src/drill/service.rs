@@ -115,7 +115,7 @@ impl Drills {
 
     /// The first thing that this node finds wrong with the cluster.
     pub(super) fn problem(&self) -> Option<String> {
-        let health = self.broker.health(&Principal::Node);
+        let health = self.broker.health(&Principal::Node).ok()?;
         let first = health.problems.into_iter().next();
         (!health.healthy).then(|| first.unwrap_or_else(|| "it is starting".into()))
     }
@@ -195,7 +195,15 @@ impl Drills {
             .flatten()
             .unwrap_or_else(|| Err(in_doubt().into()))
         {
-            Ok(record) => Ok((podium, Conductor::new(self, council, record))),
+            Ok(record) => {
+                let (id, victims) = (
+                    record.charter.id,
+                    words::nodes(&record.charter.plan.victims),
+                );
+                self.broker
+                    .audit(who, format_args!("start drill {id}, on {victims}"));
+                Ok((podium, Conductor::new(self, council, record)))
+            }
             Err(error) => {
                 council.release().await;
                 Err(error)

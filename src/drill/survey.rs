@@ -131,6 +131,11 @@ impl Drills {
             )];
         } else {
             let mut unfit = self.unfitness(&plan, &looks);
+            if !self.broker.settings().security.lets_nodes_use_http() {
+                let why =
+                    "its load must be let in at the HTTP ports, which takes tls_cert and peer_ca";
+                unfit.push(why.into());
+            }
             unfit.append(&mut plan.refusals);
             plan.refusals = unfit;
         }

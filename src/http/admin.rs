@@ -24,14 +24,18 @@ use crate::ids::PartitionIndex;
 )]
 pub async fn config(caller: Caller, request: HttpRequest, name: Path<String>) -> Reply {
     Query::of(&request, &[])?;
-    in_force(&caller, &caller.topic(&name)?.config)
+    of_topic(&caller, &name)
 }
 
 /// List the defaults for topics' settings
 #[utoipa::path(get, path = "/v1/defaults", responses((status = 200, body = ConfigInfo)))]
 pub async fn defaults(caller: Caller, request: HttpRequest) -> Reply {
     Query::of(&request, &[])?;
-    in_force(&caller, &Given::new())
+    in_force(
+        &caller,
+        &Given::new(),
+        &caller.broker.defaults(&caller.who)?,
+    )
 }
 
 /// Change a topic's settings
@@ -52,10 +56,8 @@ pub async fn alter(
         .broker
         .alter_topic(&caller.who, &name, alteration)
         .await;
-    in_force(
-        &caller,
-        &altered.map_err(|error| caller.explain(error))?.config,
-    )
+    altered.map_err(|error| caller.explain(error))?;
+    of_topic(&caller, &name)
 }
 
 /// Change the defaults for topics' settings
@@ -71,7 +73,11 @@ pub async fn alter_defaults(caller: Caller, request: HttpRequest, body: Payload)
         .broker
         .alter_defaults(&caller.who, alteration)
         .await?;
-    in_force(&caller, &Given::new())
+    in_force(
+        &caller,
+        &Given::new(),
+        &caller.broker.defaults(&caller.who)?,
+    )
 }
 
 async fn alteration(
@@ -91,10 +97,15 @@ async fn alteration(
     })
 }
 
-fn in_force(caller: &Caller, topic: &Given) -> Reply {
-    let defaults = caller.broker.defaults(&caller.who);
+fn of_topic(caller: &Caller, name: &str) -> Reply {
+    let found = caller.broker.topic_settings(&caller.who, name);
+    let (topic, defaults) = found.map_err(|error| caller.explain(error))?;
+    in_force(caller, &topic.config, &defaults)
+}
+
+fn in_force(caller: &Caller, topic: &Given, defaults: &Given) -> Reply {
     let settings = SETTINGS.iter().map(|setting| {
-        let (value, source) = setting.resolve(topic, &defaults);
+        let (value, source) = setting.resolve(topic, defaults);
         let source = match source {
             Source::Topic => "topic",
             Source::Cluster => "cluster",

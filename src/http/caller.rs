@@ -4,7 +4,7 @@ use std::future::{Ready, ready};
 use std::sync::Arc;
 
 use actix_web::dev::Payload;
-use actix_web::{FromRequest, HttpRequest};
+use actix_web::{FromRequest, HttpMessage, HttpRequest};
 
 use super::{Failure, Joined};
 use crate::auth::Principal;
@@ -12,6 +12,8 @@ use crate::broker::{Broker, Error, Topic, TopicRef};
 use crate::config::nearest;
 use crate::ids::PartitionIndex;
 
+/// The client id that quotas know all of HTTP by.
+pub const QUOTA_CLIENT: &str = "http";
 /// Bounds the work that a mistyped name can cause.
 const MOST_NAMES_COMPARED: usize = 2000;
 
@@ -29,13 +31,13 @@ impl FromRequest for Caller {
             match request.app_data::<Joined>().and_then(|joined| joined.get()) {
                 Some(broker) => Ok(Self {
                     broker: broker.clone(),
-                    who: Principal::Anonymous,
+                    who: request
+                        .extensions()
+                        .get()
+                        .cloned()
+                        .unwrap_or(Principal::Anonymous),
                 }),
-                None => Err(Failure::not_here(
-                    "joining",
-                    "this node is waiting to join its cluster",
-                )
-                .hint("Start the other seeds. The node's log says which it is waiting for.")),
+                None => Err(Failure::joining()),
             },
         )
     }

@@ -3,10 +3,12 @@
 use std::fmt;
 
 use actix_web::http::StatusCode;
+use actix_web::http::header::{RETRY_AFTER, WWW_AUTHENTICATE};
 use actix_web::{HttpResponse, ResponseError};
 
+use crate::auth;
 use crate::broker::Error;
-use crate::client::{Outcome, Problem};
+use crate::client::{OVER_QUOTA, Outcome, Problem};
 use crate::groups::Denial;
 use crate::ids::PartitionIndex;
 
@@ -52,6 +54,8 @@ impl From<Error> for Failure {
                 "not_moving",
                 "`plait partition moves` shows the moves.",
             ),
+            Error::Access(denial) => of_access(denial),
+            Error::OverQuota { .. } => (429, OVER_QUOTA, "Try again, or ask an admin for more."),
             Error::TooLarge(_) => (413, "too_large", "Send less at once, or raise the limit."),
             Error::OffsetOutOfRange { .. } => (416, "offset_out_of_range", DESCRIBE),
             Error::OutOfOrderSequence { .. } | Error::StaleProducerEpoch => {
@@ -91,6 +95,33 @@ impl From<Error> for Failure {
             failure.problem.end_offset = Some(end);
         }
         failure
+    }
+}
+
+fn of_access(denial: &auth::Denial) -> (u16, &'static str, &'static str) {
+    use auth::Denial::*;
+    match denial {
+        Invalid(_) | BadCredential(_) => (
+            400,
+            "invalid_request",
+            "Correct the request, and send it again.",
+        ),
+        Unknown(_) => (
+            404,
+            "unknown_credential",
+            "`plait user list` and `plait token list` show them.",
+        ),
+        UserExists(_) => (409, "user_exists", "Alter it, or choose another name."),
+        Disabled => (
+            409,
+            "auth_disabled",
+            "`plait secure` sets up a cluster that has it.",
+        ),
+        SignIn(_) => (
+            401,
+            "unauthenticated",
+            "Sign in by Basic or Bearer. `plait` takes --user or --token-file.",
+        ),
     }
 }
 
@@ -161,6 +192,11 @@ impl Failure {
         )
     }
 
+    pub fn joining() -> Self {
+        Self::not_here("joining", "this node is waiting to join its cluster")
+            .hint("Start the other seeds. The node's log says which it is waiting for.")
+    }
+
     pub fn not_ready() -> Self {
         Self::not_here(
             "not_ready",
@@ -229,6 +265,13 @@ impl ResponseError for Failure {
     }
 
     fn error_response(&self) -> HttpResponse {
-        HttpResponse::build(self.status).json(&self.problem)
+        let mut reply = HttpResponse::build(self.status);
+        if self.status == StatusCode::UNAUTHORIZED {
+            // Naming Basic too would have a browser ask for a password over the console.
+            reply.insert_header((WWW_AUTHENTICATE, "Bearer realm=\"plait\""));
+        } else if self.problem.code == OVER_QUOTA {
+            reply.insert_header((RETRY_AFTER, 1));
+        }
+        reply.json(&self.problem)
     }
 }

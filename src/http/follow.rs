@@ -15,6 +15,7 @@ use super::page::{Format, Reading};
 use super::transfer::Outgoing;
 use super::{Failure, Reply};
 use crate::broker::{Topic, TopicRef};
+use crate::client::OVER_QUOTA;
 
 pub const EVENTS: &str = "text/event-stream";
 pub const LINES: &str = "application/x-ndjson";
@@ -90,9 +91,12 @@ impl Follower {
             tokio::time::sleep(LAST_WORDS).await;
             return Some(Err(io::Error::other("the read failed")));
         }
-        self.next_page()
-            .await
-            .unwrap_or_else(|failure| Some(Ok(self.fail(&failure))))
+        self.next_page().await.unwrap_or_else(|failure| {
+            Some(Ok(match &*failure.problem.code {
+                OVER_QUOTA => heartbeat(&self.reading),
+                _ => self.fail(&failure),
+            }))
+        })
     }
 
     /// The first chunk of the next page, or a heartbeat, or `None` at the end that was asked for.

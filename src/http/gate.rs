@@ -5,9 +5,11 @@ use std::net::Shutdown;
 use std::sync::Arc;
 use std::time::Instant;
 
+use actix_tls::accept::rustls_0_23::TlsStream;
 use actix_web::ResponseError;
 use actix_web::body::BoxBody;
 use actix_web::dev::{Extensions, ServiceRequest, ServiceResponse};
+use actix_web::http::ConnectionType;
 use actix_web::http::header::{self, HeaderValue};
 use actix_web::middleware::Next;
 use actix_web::rt::net::TcpStream;
@@ -15,7 +17,7 @@ use socket2::SockRef;
 use tokio::sync::Semaphore;
 
 use super::hosts::Hosts;
-use super::{Failure, Joined};
+use super::{Failure, Guard, Joined};
 
 /// The connections that a node takes before it has a broker to count them. Probes need few.
 const EARLY_CONNECTIONS: usize = 128;
@@ -23,6 +25,7 @@ const EARLY_CONNECTIONS: usize = 128;
 /// Counts connections.
 pub struct Door {
     joined: Joined,
+    guard: Guard,
     early: Arc<Semaphore>,
 }
 
@@ -30,9 +33,10 @@ pub struct Door {
 struct TurnedAway;
 
 impl Door {
-    pub fn new(joined: Joined) -> Self {
+    pub fn new(joined: Joined, guard: Guard) -> Self {
         Self {
             joined,
+            guard,
             early: Arc::new(Semaphore::new(EARLY_CONNECTIONS)),
         }
     }
@@ -52,10 +56,13 @@ impl Door {
                 .map(|slot| data.insert(slot))
                 .is_ok(),
         };
-        if is_admitted {
+        if is_admitted && self.guard.meet(socket, data) {
             return;
         }
         data.insert(TurnedAway);
+        if let Some(secure) = socket.downcast_ref::<TlsStream<TcpStream>>() {
+            let _ = SockRef::from(secure.get_ref().0).shutdown(Shutdown::Both);
+        }
         if let Some(socket) = socket.downcast_ref::<TcpStream>() {
             // Waiting for its request would hold the descriptor that the limit is there to save.
             let body =
@@ -115,7 +122,13 @@ pub async fn check(
 ) -> actix_web::Result<ServiceResponse> {
     let began = Instant::now();
     let is_write = !request.method().is_safe();
-    let mut response = match screen(&request) {
+    let guard = request.app_data::<Guard>().expect("the app has a guard");
+    let passed = match screen(&request) {
+        Ok(()) => guard.identify(&request).await,
+        refused => refused,
+    };
+    let may_stay = guard.may_stay(&request);
+    let mut response = match passed {
         Ok(()) => next.call(request).await?,
         Err(failure) => request.error_response(failure),
     };
@@ -138,6 +151,10 @@ pub async fn check(
         response
             .headers_mut()
             .insert(name, HeaderValue::from_static(value));
+    }
+    if !may_stay {
+        let head = response.response_mut().head_mut();
+        head.set_connection_type(ConnectionType::Close);
     }
     count(&response, is_write, began);
     Ok(response)

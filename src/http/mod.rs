@@ -27,11 +27,14 @@ mod produce;
 mod query;
 mod read;
 mod retention;
+mod rules;
+mod sign_in;
 mod status;
 mod stored;
 mod stuck;
 mod topics;
 mod transfer;
+mod users;
 
 use std::net::TcpListener;
 use std::sync::{Arc, OnceLock};
@@ -44,7 +47,9 @@ use actix_web::{App, HttpRequest, HttpResponse, HttpServer, Resource};
 
 use self::failure::Failure;
 pub use self::hosts::Hosts;
+pub use self::sign_in::Guard;
 use crate::broker::Broker;
+use crate::tls::Port;
 
 const KEEP_ALIVE: Duration = Duration::from_secs(75);
 const DRAIN_SECONDS: u64 = 3;
@@ -60,17 +65,20 @@ type Reply = Result<HttpResponse, Failure>;
 pub async fn serve(
     listener: TcpListener,
     hosts: Hosts,
+    guard: Guard,
     broker: Arc<OnceLock<Broker>>,
     drills: drills::Slot,
     stop: impl Future<Output = ()> + Send + 'static,
 ) -> std::io::Result<()> {
-    let door = gate::Door::new(broker.clone());
+    let door = gate::Door::new(broker.clone(), guard.clone());
+    let tls = guard.tls.server(Port::Http).cloned();
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let app = move || {
         App::new()
             .app_data(broker.clone())
             .app_data(drills.clone())
             .app_data(hosts.clone())
+            .app_data(guard.clone())
             .wrap(from_fn(gate::check))
             .configure(routes)
             .default_service(web::to(async || Reply::Err(Failure::no_route())))
@@ -85,10 +93,12 @@ pub async fn serve(
         .tcp_nodelay(true)
         .disable_signals()
         .shutdown_signal(stop)
-        .shutdown_timeout(DRAIN_SECONDS)
-        .listen(listener)?
-        .run();
-    server.await
+        .shutdown_timeout(DRAIN_SECONDS);
+    let server = match tls {
+        Some(config) => server.listen_rustls_0_23(listener, Arc::unwrap_or_clone(config))?,
+        None => server.listen(listener)?,
+    };
+    server.run().await
 }
 
 fn routes(app: &mut ServiceConfig) {
@@ -136,6 +146,20 @@ fn routes(app: &mut ServiceConfig) {
         .service(at("/v1/partitions").get(partitions::list))
         .service(at("/").get(console::page).head(console::page))
         .configure(console::files)
+        .service(at("/v1/whoami").get(users::whoami))
+        .service(at("/v1/login").post(users::login))
+        .service(at("/v1/logout").post(users::logout))
+        .service(at("/v1/users").get(users::list).post(users::create))
+        .service(
+            at("/v1/users/{user}")
+                .post(users::alter)
+                .delete(users::delete),
+        )
+        .service(at("/v1/tokens").get(users::tokens).post(users::issue))
+        .service(at("/v1/tokens/{token}").delete(users::revoke))
+        .service(at("/v1/acls").get(rules::list).post(rules::add))
+        .service(at("/v1/acls/remove").post(rules::remove))
+        .service(at("/v1/quotas").get(rules::quotas).post(rules::set_quota))
         .service(at("/v1/groups").get(groups::list))
         .service(
             at("/v1/groups/{group}")

@@ -10,6 +10,7 @@ use utoipa::{OpenApi, ToSchema};
 use super::{
     admin, drills, groups, membership, metrics, poll, produce, read, retention, status, topics,
 };
+use super::{rules, sign_in, users};
 use crate::client::{Manifest, Problem, Stuck};
 use crate::ids::{Offset, PartitionIndex, Timestamp};
 
@@ -51,6 +52,21 @@ use crate::ids::{Offset, PartitionIndex, Timestamp};
         drills::junit,
         super::partitions::list,
         super::console::page,
+        users::whoami,
+        users::login,
+        users::logout,
+        users::list,
+        users::create,
+        users::alter,
+        users::delete,
+        users::tokens,
+        users::issue,
+        users::revoke,
+        rules::list,
+        rules::add,
+        rules::remove,
+        rules::quotas,
+        rules::set_quota,
         groups::list,
         groups::describe,
         groups::delete,
@@ -93,6 +109,10 @@ fn document() -> Value {
         // The package names none, and a licence without a name is not valid.
         info.remove("license");
     }
+    document["components"]["securitySchemes"] = json!({
+        "basic": {"type": "http", "scheme": "basic"},
+        "bearer": {"type": "http", "scheme": "bearer"},
+    });
     for (path, item) in document["paths"].as_object_mut().into_iter().flatten() {
         for (method, operation) in item.as_object_mut().into_iter().flatten() {
             complete(path, method, operation);
@@ -107,6 +127,10 @@ fn complete(path: &str, method: &str, operation: &mut Value) {
     let suffix = if method == "head" { "_head" } else { "" };
     let id = format!("{}_{}{suffix}", module.unwrap_or(""), name.unwrap_or(""));
     operation["operationId"] = id.into();
+    if !sign_in::is_public(path) {
+        // A node may have no authentication, or know the caller by certificate.
+        operation["security"] = json!([{"basic": []}, {"bearer": []}, {}]);
+    }
 
     let names = path.split('/');
     let names = names.filter_map(|part| part.strip_prefix('{')?.strip_suffix('}'));

@@ -11,11 +11,13 @@ use bytes::Bytes;
 use tokio::time::Instant;
 
 use super::batch::{Destination, Plan, plan, plan_bundle};
+use super::caller::QUOTA_CLIENT;
 use super::caller::{Caller, existing_partition};
 use super::offload::{self, Work};
 use super::openapi::Binary;
 use super::query::Query;
 use super::{Failure, Reply, transfer};
+use crate::auth::Direction;
 use crate::broker::{Error, Fates, IdempotencyKey, Layout, Receipt, Submission};
 use crate::client::{BUNDLE_TYPE, BatchWritten, OffsetRange, Outcome, RecordOutcome, Written};
 use crate::ids::{Offset, PartitionIndex, Timestamp};
@@ -127,6 +129,9 @@ async fn write(
     form: Form,
 ) -> Result<(Vec<PartitionIndex>, Receipt), Failure> {
     let Caller { broker, who } = caller;
+    broker
+        .await_quota(who, QUOTA_CLIENT, Direction::Produce)
+        .await?;
     let mut room_by = Instant::now() + transfer::ROOM_TIMEOUT;
     let topic = caller.topic_for_use(name).await?;
     let mut layout = broker.layout(&topic);
@@ -152,6 +157,7 @@ async fn write(
         &mut room_by,
     )
     .await?;
+    broker.charge(who, QUOTA_CLIENT, Direction::Produce, body.len());
     let lease = Arc::new(lease);
     let key = key.map(|key| {
         let (form, named) = ([form as u8], named.map(i32::to_be_bytes));

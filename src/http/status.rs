@@ -32,12 +32,9 @@ pub async fn ready(caller: Caller) -> Reply {
 ///
 /// A 200 whether or not the cluster is healthy: the document says which.
 #[utoipa::path(get, path = "/v1/health", responses((status = 200, body = Health)))]
-pub async fn cluster(caller: Caller) -> HttpResponse {
-    transfer::json(
-        &caller.broker,
-        StatusCode::OK,
-        &caller.broker.health(&caller.who),
-    )
+pub async fn cluster(caller: Caller) -> Reply {
+    let health = caller.broker.health(&caller.who)?;
+    Ok(transfer::json(&caller.broker, StatusCode::OK, &health))
 }
 
 #[derive(Deserialize, utoipa::ToSchema)]

@@ -7,8 +7,10 @@ use bytes::Bytes;
 
 use super::body::Body;
 use super::caller::Caller;
+use super::caller::QUOTA_CLIENT;
 use super::offload::{self, Work};
 use super::{Failure, transfer};
+use crate::auth::Direction;
 use crate::broker::{Error, FetchPartition, Lease, Reach, Topic};
 use crate::ids::{Offset, PartitionIndex};
 use crate::record::{Batch, BatchError, Unpacked};
@@ -96,6 +98,9 @@ pub async fn load<T: Send + 'static>(
         last_fetched_term: None,
         rack: None,
     }));
+    let quota_bytes = broker
+        .await_quota(who, QUOTA_CLIENT, Direction::Consume)
+        .await?;
     let ready_bytes = tokio::select! {
         bytes = broker.await_records(who, &wanted, 1, wait, Reach::Anywhere) => bytes,
         () = broker.stopping() => return Err(Failure::not_here("stopping", "this node is stopping")),
@@ -104,7 +109,7 @@ pub async fn load<T: Send + 'static>(
         .saturating_mul(growth)
         .clamp(LEAST_LEASE_BYTES, most_bytes * share);
     let mut lease = transfer::room(admission.reply_up_to(hoped_bytes)).await?;
-    let fetch_bytes = lease.bytes() / share;
+    let fetch_bytes = quota_bytes.min(lease.bytes() / share);
     // A batch or a record comes whole, and may not fit. It is then dropped, and read again once
     // there is room: waiting with it in hand would hold memory that no lease covers.
     loop {
@@ -121,6 +126,12 @@ pub async fn load<T: Send + 'static>(
             let (render, room_bytes) = (render.clone(), needed_bytes - stored_bytes);
             let (reply, more) = offload::run(work, move || render(&stored, room_bytes)).await?;
             if let Some(lease) = admission.cover_reply(covered, reply.held_bytes()) {
+                broker.charge(
+                    who,
+                    QUOTA_CLIENT,
+                    Direction::Consume,
+                    stored_bytes.min(reply.total_bytes()),
+                );
                 return Ok((reply, lease, more));
             }
             needed_bytes = reply.held_bytes();

@@ -14,6 +14,7 @@ use super::caller::Caller;
 use super::cursor::{LOOKUPS_AT_ONCE, bounds};
 use super::query::Query;
 use super::{Reply, transfer};
+use crate::auth::{Operation, Resource};
 use crate::broker::{NewTopic, Topic, TopicRef};
 use crate::client::{CreateTopic, PartitionInfo, TopicInfo, TopicList};
 
@@ -157,7 +158,14 @@ fn info<Partitions>(
         name: topic.name.clone(),
         id: topic.id.to_string(),
         replicas: topic.replicas,
-        config: topic.config.clone(),
+        config: match caller.broker.may(
+            &caller.who,
+            Operation::DescribeConfigs,
+            Resource::Topic(&topic.name),
+        ) {
+            true => topic.config.clone(),
+            false => Default::default(),
+        },
         max_batch_bytes: caller.max_batch_bytes(topic),
         partitions,
         warning: topic.warning(),

@@ -104,7 +104,7 @@ alters!(
 );
 type IncrementalEdit = kafka_protocol::messages::incremental_alter_configs_request::AlterableConfig;
 
-fn verdict(call: &Call, outcome: Result<(), Error>) -> (i16, Option<StrBytes>) {
+pub fn verdict(call: &Call, outcome: Result<(), Error>) -> (i16, Option<StrBytes>) {
     match outcome {
         Ok(()) => (0, None),
         Err(error) => (call.fail(&error), codes::message(&error)),

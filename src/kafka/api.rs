@@ -33,7 +33,7 @@ pub enum Start {
     Solitary(fn(Call) -> Work),
 }
 
-pub static APIS: [Api; 34] = [
+pub static APIS: [Api; 43] = [
     Api::new::<ProduceRequest>("Produce", Start::Produce),
     Api::solitary::<FetchRequest>("Fetch"),
     Api::solitary::<ListOffsetsRequest>("ListOffsets"),
@@ -52,6 +52,15 @@ pub static APIS: [Api; 34] = [
     Api::solitary::<ConsumerGroupHeartbeatRequest>("ConsumerGroupHeartbeat"),
     Api::solitary::<ConsumerGroupDescribeRequest>("ConsumerGroupDescribe"),
     Api::new::<ApiVersionsRequest>("ApiVersions", Start::Solitary(negotiate)),
+    Api::solitary::<SaslHandshakeRequest>("SaslHandshake"),
+    Api::solitary::<SaslAuthenticateRequest>("SaslAuthenticate"),
+    Api::solitary::<DescribeAclsRequest>("DescribeAcls"),
+    Api::solitary::<CreateAclsRequest>("CreateAcls"),
+    Api::solitary::<DeleteAclsRequest>("DeleteAcls"),
+    Api::solitary::<DescribeUserScramCredentialsRequest>("DescribeUserScramCredentials"),
+    Api::solitary::<AlterUserScramCredentialsRequest>("AlterUserScramCredentials"),
+    Api::solitary::<DescribeClientQuotasRequest>("DescribeClientQuotas"),
+    Api::solitary::<AlterClientQuotasRequest>("AlterClientQuotas"),
     Api::solitary::<CreateTopicsRequest>("CreateTopics"),
     Api::solitary::<DeleteTopicsRequest>("DeleteTopics"),
     Api::solitary::<DeleteRecordsRequest>("DeleteRecords"),

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures_util::FutureExt;
@@ -20,13 +20,15 @@ use super::inbox::Frame;
 use super::outbox::Reply;
 use super::sessions::Sessions;
 use super::{Closed, codes};
-use crate::auth::Principal;
+use crate::auth::{Direction, Operation, Principal};
 use crate::broker::{Broker, Error, Lease, Topic, TopicRef};
 use crate::groups::Client;
 use crate::ids::TopicId;
 
 /// A decoded request up to this size needs no lease of its own.
 const FREE_WORKSPACE_BYTES: usize = 2 << 10;
+/// Less than clients wait for a reply. What is still owed after it holds up the next request.
+const LONGEST_PAUSE: Duration = Duration::from_secs(20);
 
 /// What all connections share.
 pub struct Shared {
@@ -143,6 +145,50 @@ impl Call {
         self.broker().topic(&self.who, topic_ref(name, id))
     }
 
+    /// The same, for a caller who must be allowed more than to describe it.
+    pub fn topic_to(
+        &self,
+        operation: Operation,
+        name: Option<&str>,
+        id: Uuid,
+    ) -> Result<Arc<Topic>, Error> {
+        self.broker()
+            .topic_to(&self.who, operation, topic_ref(name, id))
+    }
+
+    /// For a listing, which leaves out a topic that has gone or that the caller may not see.
+    pub fn visible_topic(&self, id: Uuid) -> Option<Arc<Topic>> {
+        self.broker()
+            .visible_topic(&self.who, TopicId(id.into_bytes()))
+    }
+
+    /// Holds a request that comes while its quota is spent, as one on a new connection may.
+    /// Returns the most bytes that are worth moving at once.
+    pub async fn await_quota(&self, direction: Direction) -> usize {
+        let client = self.client_id.as_deref().unwrap_or_default();
+        loop {
+            tokio::select! {
+                biased;
+                paid = self.broker().await_quota(&self.who, client, direction) => {
+                    if let Ok(bytes) = paid {
+                        return bytes;
+                    }
+                }
+                _ = self.hurried() => return 0,
+            }
+        }
+    }
+
+    /// Returns the pause that these bytes earn, and the same as a reply states it.
+    pub fn charge(&self, direction: Direction, bytes: usize) -> (Duration, i32) {
+        let client = self.client_id.as_deref().unwrap_or_default();
+        let pause = self
+            .broker()
+            .charge(&self.who, client, direction, bytes)
+            .min(LONGEST_PAUSE);
+        (pause, pause.as_millis() as i32)
+    }
+
     /// The code for a broker's error, which is counted.
     pub fn fail(&self, error: &Error) -> i16 {
         self.refuse(codes::of(error, self.api.key))
@@ -175,7 +221,7 @@ impl Call {
         Ok(Reply {
             pieces,
             lease,
-            is_last: false,
+            ..Reply::default()
         })
     }
 }

@@ -4,7 +4,7 @@ use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::{ApiKey, BrokerId};
 use kafka_protocol::protocol::StrBytes;
 
-use crate::auth::ResourceType;
+use crate::auth::{self, ResourceType};
 use crate::broker::{Error, Leader};
 use crate::groups::Denial;
 use crate::ids::{NodeId, Term};
@@ -21,6 +21,10 @@ pub fn of(error: &Error, api_key: i16) -> Code {
             | ApiKey::DeleteTopics
             | ApiKey::CreatePartitions
             | ApiKey::AlterPartitionReassignments
+            | ApiKey::CreateAcls
+            | ApiKey::DeleteAcls
+            | ApiKey::AlterUserScramCredentials
+            | ApiKey::AlterClientQuotas
             | ApiKey::AlterConfigs
             | ApiKey::IncrementalAlterConfigs,
         ) => (Code::NotController, Code::RequestTimedOut),
@@ -76,6 +80,15 @@ pub fn of(error: &Error, api_key: i16) -> Code {
         },
         Error::UnknownNode(_) | Error::Unsafe(_) => Code::InvalidReplicaAssignment,
         Error::NotMoving => Code::NoReassignmentInProgress,
+        Error::Access(denial) => match denial {
+            auth::Denial::Invalid(_) => Code::InvalidRequest,
+            auth::Denial::BadCredential(_) => Code::UnacceptableCredential,
+            auth::Denial::Unknown(_) => Code::ResourceNotFound,
+            auth::Denial::UserExists(_) => Code::DuplicateResource,
+            auth::Denial::Disabled => Code::SecurityDisabled,
+            auth::Denial::SignIn(_) => Code::SaslAuthenticationFailed,
+        },
+        Error::OverQuota { .. } => Code::ThrottlingQuotaExceeded,
         Error::TooLarge(_) => Code::MessageTooLarge,
         Error::OffsetOutOfRange { .. } => Code::OffsetOutOfRange,
         Error::OutOfOrderSequence { .. } => Code::OutOfOrderSequenceNumber,

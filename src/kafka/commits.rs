@@ -23,6 +23,7 @@ use super::api::Answer;
 use super::call::Call;
 use super::membership::{by_topic, who};
 use super::outbox::Reply;
+use crate::auth::{Operation, ResourceType};
 use crate::broker::{Error, Topic};
 use crate::groups::offsets::{Commit, Forget, Mark};
 use crate::groups::{Denial, Group, Slot};
@@ -57,7 +58,11 @@ impl Answer for OffsetCommitRequest {
         let by_name = call.version < FIRST_WITH_TOPIC_IDS;
         let (mut marks, mut known) = (Vec::new(), Vec::new());
         for sent in &self.topics {
-            let found = call.topic(by_name.then_some(&sent.name), sent.topic_id);
+            let found = call.topic_to(
+                Operation::Read,
+                by_name.then_some(&sent.name),
+                sent.topic_id,
+            );
             if let Ok(topic) = &found {
                 marks.extend(sent.partitions.iter().map(|own| {
                     Mark {
@@ -94,6 +99,9 @@ impl Answer for OffsetCommitRequest {
                 OffsetCommitResponsePartition::default()
                     .with_partition_index(index.0)
                     .with_error_code(match &found {
+                        _ if matches!(outcomes, Err(Error::Forbidden(ResourceType::Group, _))) => {
+                            next_code(call, &mut outcomes)
+                        }
                         Err(error) => call.fail(error),
                         // Kafka says this first, whatever else is wrong with the commit.
                         Ok(topic) if outcomes.is_err() && topic.partition(index).is_none() => {
@@ -115,7 +123,7 @@ impl Answer for OffsetDeleteRequest {
     async fn answer(self, call: &Call) -> Result<Reply, Closed> {
         let (mut slots, mut unknown) = (Vec::new(), Vec::new());
         for sent in &self.topics {
-            let found = call.topic(Some(&sent.name), Uuid::nil());
+            let found = call.topic_to(Operation::Read, Some(&sent.name), Uuid::nil());
             if let Ok(topic) = &found {
                 slots.extend(
                     sent.partitions
@@ -189,7 +197,7 @@ impl Answer for OffsetFetchRequest {
                     .with_committed_offset(own.committed_offset)
                     .with_committed_leader_epoch(own.committed_leader_epoch)
                     .with_metadata(own.metadata)
-                    .with_error_code(code)
+                    .with_error_code(if code == 0 { own.error_code } else { code })
             });
             OffsetFetchResponseTopic::default()
                 .with_name(topic.name)
@@ -226,7 +234,7 @@ async fn fetch(call: &Call, asked: &OffsetFetchRequestGroup) -> OffsetFetchRespo
 fn everything(call: &Call, group: &Group) -> Vec<OffsetFetchRequestTopics> {
     let slots = Vec::from_iter(group.offsets.keys().copied());
     let topics = by_topic(&slots).filter_map(|(id, partitions)| {
-        let name = call.topic(None, id).ok()?.name.clone();
+        let name = call.visible_topic(id)?.name.clone();
         let topic = OffsetFetchRequestTopics::default().with_topic_id(id);
         Some(
             topic
@@ -256,9 +264,11 @@ fn offsets<'a>(
                         .with_committed_offset(known.offset.0)
                         .with_committed_leader_epoch(known.leader_epoch)
                         .with_metadata(Some(known.metadata.clone().into())),
-                    (None, Err(error)) if !by_name => answer
-                        .with_committed_offset(-1)
-                        .with_error_code(call.fail(error)),
+                    (None, Err(error)) if !by_name || matches!(error, Error::Forbidden(..)) => {
+                        answer
+                            .with_committed_offset(-1)
+                            .with_error_code(call.fail(error))
+                    }
                     (None, _) => answer.with_committed_offset(-1),
                 },
             )

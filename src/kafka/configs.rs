@@ -14,7 +14,6 @@ use kafka_protocol::messages::{
     ListConfigResourcesResponse,
 };
 use kafka_protocol::protocol::StrBytes;
-use uuid::Uuid;
 
 use super::api::Answer;
 use super::call::Call;
@@ -57,11 +56,10 @@ impl Answer for DescribeConfigsRequest {
         });
         let most = most.sum::<usize>().min(MOST_SETTINGS);
         let lease = call.broker().admission().reply(most * SETTING_BYTES).await;
-        let defaults = call.broker().defaults(&call.who);
         let mut count = 0;
         let results = self.resources.into_iter().map(|resource| {
             let described = match count < MOST_SETTINGS {
-                true => describe(call, &resource, &defaults),
+                true => describe(call, &resource),
                 false => Err(Error::InvalidRequest(format!(
                     "one reply has at most {MOST_SETTINGS} settings; ask about fewer resources"
                 ))),
@@ -96,23 +94,23 @@ impl Answer for DescribeConfigsRequest {
     }
 }
 
-fn describe(
-    call: &Call,
-    resource: &DescribeConfigsResource,
-    defaults: &Given,
-) -> Result<Vec<Described>, Error> {
+fn describe(call: &Call, resource: &DescribeConfigsResource) -> Result<Vec<Described>, Error> {
     let name = resource.resource_name.as_str();
-    let of_cluster = SETTINGS.iter().map(|setting| {
-        let described = of_setting(setting, &Given::new(), defaults);
-        described.with_name(cluster_name(setting).into())
-    });
+    let of_cluster = || {
+        let defaults = call.broker().defaults(&call.who)?;
+        Ok::<_, Error>(SETTINGS.iter().map(move |setting| {
+            let described = of_setting(setting, &Given::new(), &defaults);
+            described.with_name(cluster_name(setting).into())
+        }))
+    };
     match resource.resource_type {
         TOPIC => {
             Topic::check_name(name)?;
-            Ok(of_topic(&*call.topic(Some(name), Uuid::nil())?, defaults))
+            let (topic, defaults) = call.broker().topic_settings(&call.who, name)?;
+            Ok(of_topic(&topic, &defaults))
         }
         BROKER if name.is_empty() => Ok(Vec::from_iter(
-            of_cluster.filter(|it| it.config_source == FROM_CLUSTER),
+            of_cluster()?.filter(|it| it.config_source == FROM_CLUSTER),
         )),
         BROKER => {
             let own = call.broker().settings().node_id;
@@ -121,7 +119,7 @@ fn describe(
                     "this is node {own}, and cannot speak for {name:?}"
                 )));
             }
-            Ok(of_cluster.chain(of_node(call)).collect())
+            Ok(of_cluster()?.chain(of_node(call)).collect())
         }
         other => Err(without_settings(other)),
     }
@@ -179,15 +177,16 @@ fn of_node(call: &Call) -> Vec<Described> {
         let source = if own.is_given { FROM_NODE } else { BUILT_IN };
         let text = Some(own.text.clone()).filter(|text| !text.is_empty());
         all.push(fixed(own.name, STRING, own.help, text.clone(), source));
-        let plain_text = |address: &dyn std::fmt::Display| Some(format!("PLAINTEXT://{address}"));
+        let protocol = settings.security.kafka_protocol();
+        let listener = |address: &dyn std::fmt::Display| Some(format!("{protocol}://{address}"));
         let (names, config_type, value): (&[_], _, _) = match own.name {
             "node_id" => (&["node.id", "broker.id"], INT, text),
             "rack" => (&["broker.rack"], STRING, text),
             "data_dir" => (&["log.dirs"], LIST, text),
             "max_connections" => (&["max.connections"], INT, text),
-            "kafka_listen" => (&["listeners"], LIST, plain_text(&settings.kafka_listen)),
+            "kafka_listen" => (&["listeners"], LIST, listener(&settings.kafka_listen)),
             "kafka_advertise" => {
-                let address = plain_text(&settings.kafka_advertise);
+                let address = listener(&settings.kafka_advertise);
                 (&["advertised.listeners"], LIST, address)
             }
             "auto_create_topics" => {
@@ -243,6 +242,9 @@ impl Answer for ListConfigResourcesRequest {
         if !types.iter().all(is_known) {
             response.error_code = call.refuse(ResponseError::UnsupportedVersion);
             return call.reply(&response);
+        }
+        if let Err(error) = broker.defaults(&call.who) {
+            return call.reply(&response.with_error_code(call.fail(&error)));
         }
         // The first version asks only about client metrics.
         let wants = |kind| call.version > 0 && (types.is_empty() || types.contains(&kind));

@@ -7,8 +7,10 @@ use std::net::IpAddr;
 use std::pin::pin;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use futures_util::stream::{self, FuturesOrdered, StreamExt};
 use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::api::{Start, Work};
 use super::call::{Call, Shared};
@@ -26,21 +28,30 @@ enum Request {
     Solitary(Work),
 }
 
-/// Serves a client until it leaves, breaks a rule, or the node stops.
+/// Serves a client until it leaves, breaks a rule, or the node stops. `ahead` has been read from it.
 pub async fn serve(
     reader: impl AsyncRead + Unpin + Send,
     writer: impl AsyncWrite + Unpin + Send,
+    (who, ahead): (Principal, Bytes),
     host: IpAddr,
     shared: &Arc<Shared>,
 ) -> Result<(), Closed> {
-    let mut inbox = Inbox::new(reader);
+    let mut inbox = Inbox::new(reader).after(ahead);
     let mut outbox = Outbox::new(writer);
     let mut pipeline = Pipeline::default();
-    let ended = exchange(&mut inbox, &mut outbox, &mut pipeline, host, shared).await;
+    let ended = tokio::select! {
+        biased;
+        () = shared.broker.revoked(&who) => Err(Closed::Revoked),
+        ended = exchange(&mut inbox, &mut outbox, &mut pipeline, &who, host, shared) => ended,
+    };
     if ended.is_ok() {
         // Closing a socket with unread requests in it would discard the last replies.
-        outbox.shut_down().await?;
-        return inbox.discard_the_rest().await;
+        let parting = async {
+            outbox.shut_down().await?;
+            inbox.discard_the_rest().await
+        };
+        let parted = timeout(shared.broker.settings().max_idle, parting).await;
+        return parted.unwrap_or(Err(Closed::Idle));
     }
     drop(outbox);
     // Queued batches take memory until they are written, so their leases must last as long.
@@ -52,10 +63,10 @@ async fn exchange(
     inbox: &mut Inbox<impl AsyncRead + Unpin + Send>,
     outbox: &mut Outbox<impl AsyncWrite + Unpin + Send>,
     pipeline: &mut Pipeline,
+    who: &Principal,
     host: IpAddr,
     shared: &Arc<Shared>,
 ) -> Result<(), Closed> {
-    let who = &Principal::Anonymous;
     let mut requests = pin!(stream::unfold(inbox, |inbox| async move {
         Some((next_request(inbox, shared, who, host).await, inbox))
     }));
@@ -64,12 +75,16 @@ async fn exchange(
     let mut reading = false;
     // Once set, nothing more is read, and what was read is answered.
     let mut ended = None;
+    // One timer ends a pause and finds idleness. A busy connection sets it once in `max_idle`.
+    let max_idle = shared.broker.settings().max_idle;
+    let mut alarm = pin!(sleep(max_idle));
+    let (mut is_paused, mut answered_at) = (false, Instant::now());
     loop {
         pipeline.advance();
         if let Some(ended) = ended.take_if(|_| pipeline.running.is_empty() && outbox.is_empty()) {
             return ended;
         }
-        reading |= pipeline.has_room() && outbox.is_empty();
+        reading |= pipeline.has_room() && outbox.is_empty() && !is_paused;
         // In this order, all the replies that are ready leave in one write.
         tokio::select! {
             biased;
@@ -77,6 +92,11 @@ async fn exchange(
                 let reply = reply?;
                 if reply.is_last {
                     ended.get_or_insert(Ok(()));
+                }
+                answered_at = Instant::now();
+                if !reply.pause.is_zero() {
+                    is_paused = true;
+                    alarm.as_mut().reset(answered_at + reply.pause);
                 }
                 outbox.push(reply);
             }
@@ -89,6 +109,14 @@ async fn exchange(
                     Ok(None) => ended = Some(Ok(())),
                     Err(why) => ended = Some(Err(why)),
                 }
+            }
+            () = &mut alarm => {
+                if std::mem::take(&mut is_paused) || !pipeline.running.is_empty() {
+                    answered_at = Instant::now();
+                } else if answered_at.elapsed() >= max_idle {
+                    return Err(Closed::Idle);
+                }
+                alarm.as_mut().reset(answered_at + max_idle);
             }
         }
     }

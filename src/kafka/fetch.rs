@@ -16,6 +16,7 @@ use super::metadata::endpoints;
 use super::outbox::Reply;
 use super::session::{Key, Outcome, Session, size};
 use super::{Closed, codes};
+use crate::auth::Direction;
 use crate::broker::{Error, FetchPartition, Fetched, Lease, Reach, Watch};
 
 const FIRST_WITH_HINTS: i16 = 16;
@@ -32,16 +33,17 @@ const SPARE_BYTES: usize = 16 << 10;
 
 impl Answer for FetchRequest {
     async fn answer(self, call: &Call) -> Result<Reply, Closed> {
+        let quota_bytes = call.await_quota(Direction::Consume).await;
         let sessions = call.sessions();
         let (is_full, wants_session) = (
             matches!(self.session_epoch, OPENING | SESSIONLESS),
             self.session_epoch != SESSIONLESS,
         );
         let (mut session, seat) = if is_full {
-            sessions.close(self.session_id);
+            sessions.close_own(self.session_id, &call.who);
             (Session::new(call), None)
         } else {
-            match sessions.resume(self.session_id, self.session_epoch, call.version) {
+            match sessions.resume(self.session_id, self.session_epoch, call) {
                 Ok((session, seat)) => (session, Some(seat)),
                 Err(error) => {
                     let response = FetchResponse::default().with_error_code(call.refuse(error));
@@ -49,7 +51,7 @@ impl Answer for FetchRequest {
                 }
             }
         };
-        let (min_bytes, max_bytes) = (size(self.min_bytes), size(self.max_bytes));
+        let (min_bytes, max_bytes) = (size(self.min_bytes), size(self.max_bytes).min(quota_bytes));
         let max_wait = Duration::from_millis(self.max_wait_ms.max(0) as u64).min(LONGEST_POLL);
         let reads_committed = self.isolation_level == READ_COMMITTED;
         session.update(call, self);
@@ -77,7 +79,13 @@ impl Answer for FetchRequest {
         if wants_session && !session.is_empty() {
             response.session_id = sessions.keep(session, seat);
         }
-        call.reply_with(&response, records, Some(lease))
+        let pause;
+        let read_bytes = records.iter().flatten().map(Bytes::len).sum();
+        (pause, response.throttle_time_ms) = call.charge(Direction::Consume, read_bytes);
+        Ok(Reply {
+            pause,
+            ..call.reply_with(&response, records, Some(lease))?
+        })
     }
 }
 

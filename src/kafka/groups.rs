@@ -13,11 +13,13 @@ use kafka_protocol::messages::list_groups_response::ListedGroup;
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::StrBytes;
 
+use super::acls::authorized_operations;
 use super::api::Answer;
 use super::call::Call;
 use super::membership::by_topic;
 use super::outbox::Reply;
 use super::{Closed, codes};
+use crate::auth::Resource;
 use crate::broker::Error;
 use crate::groups::{Client, Denial, Group, Phase, Protocol, Slot};
 
@@ -104,7 +106,13 @@ impl Answer for DescribeGroupsRequest {
                 }
                 Err(error) => DescribedGroup::default().with_error_code(call.fail(&error)),
             };
-            response.groups.push(described.with_group_id(name));
+            let asked = self.include_authorized_operations && described.error_code == 0;
+            let operations = authorized_operations(call, asked, Resource::Group(&name));
+            response.groups.push(
+                described
+                    .with_authorized_operations(operations)
+                    .with_group_id(name),
+            );
         }
         call.reply(&response)
     }
@@ -147,7 +155,13 @@ impl Answer for ConsumerGroupDescribeRequest {
                     .with_error_code(call.fail(&error))
                     .with_error_message(codes::message(&error)),
             };
-            response.groups.push(described.with_group_id(name));
+            let asked = self.include_authorized_operations && described.error_code == 0;
+            let operations = authorized_operations(call, asked, Resource::Group(&name));
+            response.groups.push(
+                described
+                    .with_authorized_operations(operations)
+                    .with_group_id(name),
+            );
         }
         call.reply(&response)
     }
@@ -156,7 +170,7 @@ impl Answer for ConsumerGroupDescribeRequest {
 fn describe_consumer(call: &Call, group: &Group) -> consumer::DescribedGroup {
     let assignment = |slots: Vec<Slot>| {
         let topics = by_topic(&slots).filter_map(|(id, partitions)| {
-            let name = TopicName(text(&call.topic(None, id).ok()?.name));
+            let name = TopicName(text(&call.visible_topic(id)?.name));
             let topic = consumer::TopicPartitions::default().with_topic_id(id);
             Some(topic.with_topic_name(name).with_partitions(partitions))
         });

@@ -50,6 +50,11 @@ impl<R: AsyncRead + Unpin> Inbox<R> {
         }
     }
 
+    /// Begins with bytes that have been read from it already.
+    pub fn after(self, ahead: Bytes) -> Self {
+        Self { ahead, ..self }
+    }
+
     /// `None` once the client has closed its side.
     pub async fn next(
         &mut self,

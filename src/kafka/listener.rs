@@ -1,11 +1,12 @@
 //! Accepts connections, spreads them over the runtimes, and winds them down on a planned stop.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use metrics::{counter, gauge};
 use socket2::{SockRef, TcpKeepalive};
 use tokio::net::{TcpListener, TcpStream};
@@ -15,11 +16,16 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use super::call::Shared;
+use super::sasl::Lobby;
 use super::{Closed, connection};
-use crate::broker::Broker;
+use crate::auth::Principal;
+use crate::broker::{Broker, Stranger, Strangers};
+use crate::tls::{Port, Stream};
 
 /// Finds clients whose machine has gone, which would otherwise keep their slots for ever.
 const KEEPALIVE: TcpKeepalive = TcpKeepalive::new().with_time(Duration::from_secs(60));
+/// For TLS, and again for SASL.
+const SIGN_IN_LIMIT: Duration = Duration::from_secs(10);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 /// On a planned stop: how long clients are still answered, so that they hear of the new leaders.
 const GRACE: Duration = Duration::from_millis(400);
@@ -38,6 +44,8 @@ pub async fn serve(listener: std::net::TcpListener, broker: Broker, runtimes: Ve
     let mut runtimes = runtimes.iter().cycle();
     let mut connections = JoinSet::new();
     let mut warnings = Warnings::default();
+    let is_guarded = broker.requires_auth() || broker.tls().server(Port::Kafka).is_some();
+    let strangers = Strangers::default();
     let open = gauge!("plait_kafka_connections");
     let refused = counter!("plait_kafka_connections_refused_total");
 
@@ -52,7 +60,7 @@ pub async fn serve(listener: std::net::TcpListener, broker: Broker, runtimes: Ve
                 }
                 continue;
             }
-            accepted = listener.accept() => accepted,
+            accepted = async { strangers.room().await; listener.accept().await } => accepted,
         };
         let (socket, client) = match accepted {
             Ok(accepted) => accepted,
@@ -64,14 +72,21 @@ pub async fn serve(listener: std::net::TcpListener, broker: Broker, runtimes: Ve
                 continue;
             }
         };
-        let Some(slot) = broker.admission().connect() else {
+        let stranger = is_guarded
+            .then(|| strangers.enter(SockRef::from(&socket)))
+            .flatten();
+        let Some(slot) = broker
+            .admission()
+            .connect()
+            .filter(|_| stranger.is_some() == is_guarded)
+        else {
             refused.increment(1);
             warnings.refused(client, broker.admission().max_connections());
             continue;
         };
         let (socket, shared) = (socket.into_std(), shared.clone());
         let served = async move {
-            let ended = serve_client(socket, &shared).await;
+            let ended = serve_client(socket, stranger, &shared).await;
             drop(slot);
             (client, ended)
         };
@@ -95,14 +110,53 @@ fn register(listener: std::net::TcpListener) -> io::Result<TcpListener> {
 /// Runs on the client's own runtime, so that its socket is polled there.
 async fn serve_client(
     socket: io::Result<std::net::TcpStream>,
+    stranger: Option<Stranger>,
     shared: &Arc<Shared>,
 ) -> Result<(), Closed> {
-    let mut socket = TcpStream::from_std(socket?)?;
+    let socket = TcpStream::from_std(socket?)?;
     socket.set_nodelay(true)?;
     SockRef::from(&socket).set_tcp_keepalive(&KEEPALIVE)?;
     let host = socket.peer_addr()?.ip();
-    let (reader, writer) = socket.split();
-    connection::serve(reader, writer, host, shared).await
+    // Boxed, so that a connection does not carry room for it ever after.
+    let (mut stream, caller) = Box::pin(receive(socket, host, stranger, shared)).await?;
+    stream.trust();
+    let (reader, writer) = tokio::io::split(stream);
+    connection::serve(reader, writer, caller, host, shared).await
+}
+
+/// Shakes hands, and finds out who the client is. Also returns what it has read beyond that.
+async fn receive(
+    socket: TcpStream,
+    host: IpAddr,
+    mut stranger: Option<Stranger>,
+    shared: &Arc<Shared>,
+) -> Result<(Stream, (Principal, Bytes)), Closed> {
+    let (broker, tls) = (&shared.broker, shared.broker.tls());
+    let late = |_| Closed::SignIn("it took too long".into());
+    let accepted = timeout(SIGN_IN_LIMIT, tls.accept(Port::Kafka, socket)).await;
+    let mut stream = accepted
+        .map_err(late)?
+        .map_err(|error| match error.kind() {
+            io::ErrorKind::InvalidData => Closed::SignIn(format!("this port speaks TLS: {error}")),
+            _ => error.into(),
+        })?;
+    if !broker.requires_auth() {
+        return Ok((stream, (Principal::Anonymous, Bytes::new())));
+    }
+    let holder = tls.holder(stream.certificates());
+    let known = holder.and_then(|holder| broker.sign_in_by_certificate(&holder, host));
+    stranger.take_if(|_| known.is_some());
+    let limit = match known {
+        Some(_) => broker.settings().max_idle,
+        None => SIGN_IN_LIMIT,
+    };
+    let lobby = Lobby {
+        stream: &mut stream,
+        host,
+        shared,
+    };
+    let caller = timeout(limit, lobby.sign_in(known)).await.map_err(late)??;
+    Ok((stream, caller))
 }
 
 async fn wait_out<T: 'static>(connections: &mut JoinSet<T>, most: Duration) {
@@ -137,7 +191,7 @@ impl Warnings {
 
     fn closed(&mut self, client: SocketAddr, why: &Closed) {
         counter!("plait_kafka_connections_closed_total", "reason" => why.label()).increment(1);
-        if !matches!(why, Closed::Socket(_)) && self.due() {
+        if !matches!(why, Closed::Socket(_) | Closed::Idle) && self.due() {
             tracing::warn!(%client, why = why.to_string(), "closed a Kafka connection");
         } else {
             tracing::debug!(%client, why = why.to_string(), "closed a Kafka connection");

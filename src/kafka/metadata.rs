@@ -17,11 +17,13 @@ use kafka_protocol::messages::{
 use kafka_protocol::protocol::StrBytes;
 use uuid::Uuid;
 
+use super::acls::authorized_operations;
 use super::api::Answer;
 use super::call::Call;
 use super::outbox::Reply;
 use super::topics::AT_ONCE;
 use super::{Closed, codes};
+use crate::auth::Resource;
 use crate::broker::{ClusterView, PartitionView, Topic};
 use crate::cluster::Member;
 use crate::ids::NodeId;
@@ -106,8 +108,21 @@ impl Answer for MetadataRequest {
                 .with_port(node.port)
                 .with_rack(node.rack)
         });
-        let known = topics.iter().map(|topic| describe(call, topic));
+        let known = topics.iter().map(|topic| {
+            let (asked, resource) = (
+                self.include_topic_authorized_operations,
+                Resource::Topic(&topic.name),
+            );
+            describe(call, topic)
+                .with_topic_authorized_operations(authorized_operations(call, asked, resource))
+        });
+        let asked = self.include_cluster_authorized_operations;
         let response = MetadataResponse::default()
+            .with_cluster_authorized_operations(authorized_operations(
+                call,
+                asked,
+                Resource::Cluster,
+            ))
             .with_cluster_id(Some(cluster.id.to_string().into()))
             .with_controller_id(controller(call, &cluster))
             .with_brokers(brokers.collect())
@@ -215,7 +230,13 @@ impl Answer for DescribeClusterRequest {
                 .with_port(node.port)
                 .with_rack(node.rack)
         });
+        let asked = self.include_cluster_authorized_operations;
         let response = DescribeClusterResponse::default()
+            .with_cluster_authorized_operations(authorized_operations(
+                call,
+                asked,
+                Resource::Cluster,
+            ))
             .with_error_message(None)
             .with_cluster_id(cluster.id.to_string().into())
             .with_controller_id(controller(call, &cluster))

@@ -5,6 +5,7 @@
 //! the table in `api`, and puts the replies in its `outbox`. To serve another API, implement
 //! `Answer` for its request and add it to that table.
 
+mod acls;
 mod alter;
 mod api;
 mod call;
@@ -13,6 +14,7 @@ mod commits;
 mod configs;
 mod connection;
 mod coordinator;
+mod credentials;
 mod decode;
 mod delete_records;
 mod encode;
@@ -26,7 +28,9 @@ mod offsets;
 mod outbox;
 mod partitions;
 mod produce;
+mod quotas;
 mod reassignments;
+mod sasl;
 mod session;
 mod sessions;
 mod topics;
@@ -47,6 +51,12 @@ enum Closed {
     UnacknowledgedWrite(String),
     #[error("its reply could not be encoded: {0}")]
     BadReply(String),
+    #[error("it did not sign in: {0}")]
+    SignIn(String),
+    #[error("its user or password was revoked")]
+    Revoked,
+    #[error("it finished no request or reply within max_idle")]
+    Idle,
 }
 
 impl Closed {
@@ -57,6 +67,9 @@ impl Closed {
             Self::Stalled => "stalled",
             Self::UnacknowledgedWrite(_) => "unacknowledged_write",
             Self::BadReply(_) => "bad_reply",
+            Self::SignIn(_) => "sign_in",
+            Self::Revoked => "revoked",
+            Self::Idle => "idle",
         }
     }
 }

@@ -4,7 +4,8 @@ use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::io::{self, IoSlice};
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 use futures_util::future::select_all;
@@ -24,6 +25,8 @@ pub struct Reply {
     pub lease: Option<Lease>,
     /// The connection closes once the requests that were read have been answered.
     pub is_last: bool,
+    /// Nothing more is read for this long, since the client is over its quota.
+    pub pause: Duration,
 }
 
 pub struct Outbox<W> {
@@ -33,6 +36,8 @@ pub struct Outbox<W> {
     leases: Vec<Lease>,
     /// Small replies come without a lease, and are charged only if the socket will not take them.
     unleased_bytes: usize,
+    /// Of the first pieces. TLS has taken them, and the socket has not.
+    unflushed_bytes: usize,
 }
 
 impl<W: AsyncWrite + Unpin> Outbox<W> {
@@ -42,6 +47,7 @@ impl<W: AsyncWrite + Unpin> Outbox<W> {
             pieces: VecDeque::new(),
             leases: Vec::new(),
             unleased_bytes: 0,
+            unflushed_bytes: 0,
         }
     }
 
@@ -63,7 +69,14 @@ impl<W: AsyncWrite + Unpin> Outbox<W> {
     /// Writes everything. May be dropped and called again.
     pub async fn flush(&mut self, admission: &Admission) -> Result<(), Closed> {
         while !self.pieces.is_empty() {
-            let mut write = poll_fn(|context| poll_write(&mut self.writer, &self.pieces, context));
+            let mut write = poll_fn(|context| {
+                if self.unflushed_bytes == 0 {
+                    self.unflushed_bytes =
+                        ready!(poll_write(&mut self.writer, &self.pieces, context))?;
+                }
+                ready!(Pin::new(&mut self.writer).poll_flush(context))?;
+                Poll::Ready(io::Result::Ok(std::mem::take(&mut self.unflushed_bytes)))
+            });
             let stalled = async {
                 if self.unleased_bytes > 0 {
                     let bytes = std::mem::take(&mut self.unleased_bytes);
@@ -132,9 +145,8 @@ mod tests {
 
     fn reply(pieces: &[Bytes]) -> Reply {
         Reply {
-            is_last: false,
             pieces: pieces.to_vec(),
-            lease: None,
+            ..Reply::default()
         }
     }
 

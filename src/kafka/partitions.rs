@@ -16,10 +16,12 @@ use kafka_protocol::messages::elect_leaders_response::{PartitionResult, ReplicaE
 use kafka_protocol::messages::*;
 use uuid::Uuid;
 
+use super::acls::authorized_operations;
 use super::api::Answer;
 use super::call::Call;
 use super::outbox::Reply;
 use super::{Closed, codes};
+use crate::auth::{Operation, Resource};
 use crate::broker::{Error, PartitionView, Topic};
 use crate::ids::{NodeId, PartitionIndex};
 
@@ -94,7 +96,13 @@ impl Answer for DescribeTopicPartitionsRequest {
             let end = first.saturating_add(left).min(topic.partition_count());
             let views = broker.partitions_in(&topic, first..end);
             left -= views.len() as i32;
-            let described = entry(name).with_topic_id(Uuid::from_bytes(topic.id.0));
+            let described = entry(name)
+                .with_topic_id(Uuid::from_bytes(topic.id.0))
+                .with_topic_authorized_operations(authorized_operations(
+                    call,
+                    true,
+                    Resource::Topic(&topic.name),
+                ));
             let partitions = views.into_iter().map(describe).collect();
             response.topics.push(described.with_partitions(partitions));
             if end < topic.partition_count() {
@@ -128,6 +136,10 @@ impl Answer for DescribeLogDirsRequest {
                 .with_log_dir(volume.path.display().to_string().into())
                 .with_total_bytes(signed(volume.total_bytes))
                 .with_usable_bytes(signed(volume.free_bytes)),
+            Err(error @ Error::Forbidden(..)) => {
+                return call
+                    .reply(&DescribeLogDirsResponse::default().with_error_code(call.fail(&error)));
+            }
             Err(error) => DescribeLogDirsResult::default()
                 .with_log_dir(broker.settings().data_dir.display().to_string().into())
                 .with_error_code(call.fail(&error)),
@@ -152,6 +164,13 @@ impl Answer for DescribeLogDirsRequest {
 impl Answer for ElectLeadersRequest {
     async fn answer(self, call: &Call) -> Result<Reply, Closed> {
         let mut response = ElectLeadersResponse::default();
+        // Each election asks again. This gives the one answer that Kafka's tools look for.
+        if let Err(error) = call
+            .broker()
+            .authorize(&call.who, Operation::Alter, Resource::Cluster)
+        {
+            return call.reply(&response.with_error_code(call.fail(&error)));
+        }
         let kind = self.election_type;
         if !matches!(kind, PREFERRED | UNCLEAN) {
             return call

@@ -16,6 +16,7 @@ use super::call::Call;
 use super::metadata::endpoints;
 use super::outbox::Reply;
 use super::{Closed, codes};
+use crate::auth::{Direction, Operation};
 use crate::broker::{Appended, Error, Topic};
 use crate::ids::PartitionIndex;
 use crate::record::{Batch, Codec};
@@ -34,17 +35,21 @@ enum Failure {
 /// Checks the request's batches and queues them. What is left is to wait for their outcomes.
 pub async fn queue(mut call: Call) -> Result<Work, Closed> {
     let request: ProduceRequest = call.decode().await?;
+    call.await_quota(Direction::Produce).await;
+    let sent = request.topic_data.iter().flat_map(|it| &it.partition_data);
+    let sent_bytes = sent.flat_map(|it| &it.records).map(Bytes::len).sum();
+    let (pause, pause_ms) = call.charge(Direction::Produce, sent_bytes);
     let acks = request.acks;
     let timeout = match u64::try_from(request.timeout_ms) {
         Ok(millis @ 1..) if acks == -1 => Duration::from_millis(millis),
         _ => DEFAULT_TIMEOUT,
     };
 
-    let mut response = ProduceResponse::default();
+    let mut response = ProduceResponse::default().with_throttle_time_ms(pause_ms);
     let mut checks = Vec::new();
     for sent in request.topic_data {
         let name = (call.version < FIRST_WITH_TOPIC_IDS).then_some(sent.name.as_str());
-        let topic = call.topic(name, sent.topic_id);
+        let topic = call.topic_to(Operation::Write, name, sent.topic_id);
         let mut answer = TopicProduceResponse::default().with_topic_id(sent.topic_id);
         // A copy, so that the frame is freed as soon as its batches are.
         answer.name.0 = sent.name.to_string().into();
@@ -68,10 +73,11 @@ pub async fn queue(mut call: Call) -> Result<Work, Closed> {
     Ok(Box::pin(async move {
         let outcomes = join_all(appends).await;
         fill_in(&call, &mut response, outcomes);
-        match acks {
+        let reply = match acks {
             0 => no_reply(&response),
             _ => call.reply(&response),
-        }
+        };
+        Ok(Reply { pause, ..reply? })
     }))
 }
 

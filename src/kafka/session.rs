@@ -38,6 +38,8 @@ pub enum Outcome {
 
 pub struct Session {
     pub watch: Watch,
+    /// The user who opened it.
+    pub owner: String,
     uses_ids: bool,
     rack: Option<Arc<str>>,
     topics: Vec<Named>,
@@ -92,6 +94,7 @@ impl Session {
     pub fn new(call: &Call) -> Self {
         Self {
             watch: Watch::new(call.broker()),
+            owner: call.who.name().to_owned(),
             uses_ids: call.version >= FIRST_WITH_TOPIC_IDS,
             rack: None,
             topics: Vec::new(),

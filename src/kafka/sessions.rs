@@ -9,7 +9,9 @@ use kafka_protocol::ResponseError;
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use super::call::Call;
 use super::session::Session;
+use crate::auth::Principal;
 use crate::config::Settings;
 
 /// Sessions get one of this many parts of the memory budget.
@@ -67,7 +69,22 @@ impl Sessions {
         }
     }
 
-    pub fn close(&self, id: i32) {
+    /// Where users sign in, one that a request has out is left to be swept: its owner is not at hand.
+    pub fn close_own(&self, id: i32, who: &Principal) {
+        let is_own = |kept: &Kept| kept.session.owner == who.name();
+        if id != NO_SESSION
+            && self
+                .table
+                .lock()
+                .kept
+                .get(&id)
+                .is_some_and(|it| it.as_deref().map_or(who.login().is_none(), is_own))
+        {
+            self.close(id);
+        }
+    }
+
+    fn close(&self, id: i32) {
         if id != NO_SESSION {
             // Bound, so that it is freed outside the lock.
             let _closed = self.table.lock().kept.remove(&id);
@@ -78,13 +95,18 @@ impl Sessions {
         &self,
         id: i32,
         epoch: i32,
-        version: i16,
+        call: &Call,
     ) -> Result<(Session, Seat<'_>), ResponseError> {
         let mut table = self.table.lock();
-        let place = table.kept.get_mut(&id);
+        let is_own = |kept: &Kept| kept.session.owner == call.who.name();
+        let place = table
+            .kept
+            .get_mut(&id)
+            .filter(|it| it.as_deref().is_none_or(is_own));
         let place = place.ok_or(ResponseError::FetchSessionIdNotFound)?;
         let is_next = |kept: &Kept| kept.epoch == epoch;
-        let Some(kept) = place.take_if(|kept| is_next(kept) && kept.session.suits(version)) else {
+        let Some(kept) = place.take_if(|kept| is_next(kept) && kept.session.suits(call.version))
+        else {
             return Err(match place.as_deref().is_some_and(is_next) {
                 true => ResponseError::FetchSessionTopicIdError,
                 false => ResponseError::InvalidFetchSessionEpoch,

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use futures_util::stream::{self, StreamExt};
+use kafka_protocol::ResponseError;
 use kafka_protocol::messages::create_topics_request::CreatableTopic;
 use kafka_protocol::messages::create_topics_response::{
     CreatableTopicConfigs, CreatableTopicResult,
@@ -101,7 +102,13 @@ async fn create(
                 .with_error_message(codes::message(&error));
         }
     };
-    let configs = configs::of_topic(&topic, &call.broker().defaults(&call.who));
+    let answer = answer
+        .with_error_message(None)
+        .with_topic_id(Uuid::from_bytes(topic.id.0));
+    let Some(defaults) = call.broker().defaults_beneath(&call.who, &topic) else {
+        return answer.with_topic_config_error_code(ResponseError::TopicAuthorizationFailed.code());
+    };
+    let configs = configs::of_topic(&topic, &defaults);
     let configs = configs.into_iter().map(|setting| {
         CreatableTopicConfigs::default()
             .with_name(setting.name)
@@ -109,8 +116,6 @@ async fn create(
             .with_config_source(setting.config_source)
     });
     answer
-        .with_error_message(None)
-        .with_topic_id(Uuid::from_bytes(topic.id.0))
         .with_num_partitions(topic.partition_count())
         .with_replication_factor(topic.replicas as i16)
         .with_configs(Some(configs.collect()))

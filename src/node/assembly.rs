@@ -110,6 +110,7 @@ pub(super) async fn start(
         witnesses: dir.read_or_default(chores::WITNESSES)?,
         queue_bytes: share(PEER_QUEUE_PARTS),
         vitals,
+        tls: door.tls.clone(),
         runtimes: runtimes.clone(),
     });
     let lost_dir = dir.clone();
@@ -130,6 +131,7 @@ pub(super) async fn start(
         hosted,
         switches,
         admission,
+        door.tls.clone(),
     );
     let broker = slot.get_or_init(|| broker).clone();
 

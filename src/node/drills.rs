@@ -10,21 +10,25 @@ use crate::config::Settings;
 use crate::drill::{Courier, Vigil};
 use crate::peer::greet;
 use crate::replica::to_cbor;
+use crate::tls::Tls;
 
-pub(super) fn courier(_settings: &Settings) -> anyhow::Result<Courier> {
-    Ok(Arc::new(|address, request| {
+pub(super) fn courier(tls: Tls) -> Courier {
+    Arc::new(move |address, request| {
+        let tls = tls.clone();
         let carry = async move {
-            let answer = greet(&address, to_cbor(&Greeting::Drill(request))).await?;
+            let answer = greet(&tls, &address, to_cbor(&Greeting::Drill(request))).await?;
             match minicbor::decode(&answer) {
                 Ok(Answer::Drill(reply)) => Ok(reply),
                 _ => Err(io::Error::other("the node is starting")),
             }
         };
         carry.boxed()
-    }))
+    })
 }
 
 /// Blocks until the fault is over. Says whether this process is to go on and be the node.
 pub fn keep_vigil(vigil: Vigil, settings: &Settings) -> anyhow::Result<bool> {
-    Ok(vigil.keep(&courier(settings)?)?)
+    // Without its certificates it hears nothing, and still ends the fault on time.
+    let tls = Tls::start(&settings.security).unwrap_or_default();
+    Ok(vigil.keep(&courier(tls))?)
 }

@@ -24,6 +24,7 @@ use crate::drill::Drills;
 use crate::ids::{ClusterId, Moment, Serial};
 use crate::peer::{Greeter, greet};
 use crate::replica::to_cbor;
+use crate::tls::Tls;
 
 /// Paxos's promises, in a file of their own.
 const PLEDGE: &str = "pledge";
@@ -34,6 +35,7 @@ const JOIN_LIMIT: Duration = Duration::from_secs(7);
 const RETRY: Duration = Duration::from_millis(100);
 /// A node that has just died may still count as running, so a refusal must last this long.
 const REFUSAL_PATIENCE: Duration = Duration::from_secs(2);
+const COMPLAIN_EVERY: Duration = Duration::from_secs(30);
 const RECHECK: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Encode, Decode)]
@@ -70,17 +72,30 @@ pub(super) enum Answer {
     Whereabouts(#[n(0)] Vec<Contact>),
 }
 
-async fn ask(address: &str, greeting: &Greeting, limit: Duration) -> Option<Answer> {
-    let answer = timeout(limit, greet(address, to_cbor(greeting))).await;
-    minicbor::decode(&answer.ok()?.ok()?).ok()
+async fn ask(tls: &Tls, address: &str, greeting: &Greeting, limit: Duration) -> Option<Answer> {
+    let answer = timeout(limit, greet(tls, address, to_cbor(greeting))).await;
+    let answer = answer.ok()?.inspect_err(|error| complain(address, error));
+    minicbor::decode(&answer.ok()?).ok()
+}
+
+/// A node that cannot get past TLS would otherwise seem only to wait. It asks many times a second.
+fn complain(address: &str, error: &std::io::Error) {
+    static LAST: Mutex<Option<Instant>> = Mutex::new(None);
+    let mut last = LAST.lock();
+    if error.kind() == std::io::ErrorKind::InvalidData
+        && last.is_none_or(|at| at.elapsed() > COMPLAIN_EVERY)
+    {
+        *last = Some(Instant::now());
+        tracing::warn!(address, %error, "cannot talk to a seed; check that both have the same peer_ca");
+    }
 }
 
 /// The answers of every node that a seed stands for.
-async fn ask_each(seed: &str, greeting: &Greeting, limit: Duration) -> Vec<Answer> {
+async fn ask_each(tls: &Tls, seed: &str, greeting: &Greeting, limit: Duration) -> Vec<Answer> {
     let addresses = seeds::expand(seed).await;
     let asking = addresses
         .iter()
-        .map(|address| ask(address, greeting, limit));
+        .map(|address| ask(tls, address, greeting, limit));
     join_all(asking).await.into_iter().flatten().collect()
 }
 
@@ -91,6 +106,7 @@ pub(super) struct Doorkeeper {
     /// Empty until the node is running.
     pub drills: Arc<OnceLock<Drills>>,
     broker: Arc<OnceLock<Broker>>,
+    pub tls: Tls,
 }
 
 impl Doorkeeper {
@@ -98,6 +114,7 @@ impl Doorkeeper {
         settings: &Settings,
         dir: Arc<DataDir>,
         broker: Arc<OnceLock<Broker>>,
+        tls: Tls,
     ) -> anyhow::Result<Arc<Self>> {
         let (me, pledge) = (dir.member(settings), dir.read_or_default(PLEDGE)?);
         let founding = Founding::new(me, settings.seeds.clone(), pledge, rand::random());
@@ -107,6 +124,7 @@ impl Doorkeeper {
             founding: Mutex::new(founding),
             drills: Arc::default(),
             broker,
+            tls,
         }))
     }
 
@@ -218,7 +236,7 @@ impl Doorkeeper {
                 match step {
                     Step::Send { seed, request } => questions.push(async move {
                         let greeting = Greeting::Found(request);
-                        let answers = ask_each(&seed, &greeting, QUESTION_LIMIT).await;
+                        let answers = ask_each(&self.tls, &seed, &greeting, QUESTION_LIMIT).await;
                         let replies = answers.into_iter().filter_map(|answer| match answer {
                             Answer::Found(reply) => Some(reply),
                             _ => None,
@@ -248,8 +266,12 @@ impl Doorkeeper {
 
     async fn clusters_of_seeds(&self, limit: Duration) -> Vec<Charter> {
         let seeds = self.settings.seeds.iter();
-        let asking =
-            seeds.map(|seed| timeout(limit * 2, ask_each(seed, &Greeting::WhichCluster, limit)));
+        let asking = seeds.map(|seed| {
+            timeout(
+                limit * 2,
+                ask_each(&self.tls, seed, &Greeting::WhichCluster, limit),
+            )
+        });
         let charters = join_all(asking).await.into_iter().filter_map(|answers| {
             answers.ok()?.into_iter().find_map(|answer| match answer {
                 Answer::Cluster(charter) => Some(charter),
@@ -282,7 +304,7 @@ impl Doorkeeper {
             addresses.remove(&own);
             let mut reasons = Vec::new();
             for address in &addresses {
-                let reason = match ask(address, &greeting, JOIN_LIMIT).await {
+                let reason = match ask(&self.tls, address, &greeting, JOIN_LIMIT).await {
                     Some(Answer::Joined(serial, contacts)) => return Ok((serial, contacts)),
                     Some(Answer::Refused(why)) => {
                         let since = refused_since.get_or_insert_with(Instant::now);
@@ -349,7 +371,7 @@ impl Doorkeeper {
             return;
         };
         let (greeting, seeds) = (Greeting::Where(charter.cluster), self.settings.seeds.iter());
-        let asking = seeds.map(|seed| ask_each(seed, &greeting, QUESTION_LIMIT));
+        let asking = seeds.map(|seed| ask_each(&self.tls, seed, &greeting, QUESTION_LIMIT));
         for answer in join_all(asking).await.into_iter().flatten() {
             let Answer::Whereabouts(contacts) = answer else {
                 continue;

@@ -6,6 +6,7 @@ mod assembly;
 mod chores;
 mod drills;
 mod enrolment;
+mod first_admin;
 mod host;
 mod identity;
 mod machines;
@@ -32,6 +33,7 @@ use crate::broker::Broker;
 use crate::config::Settings;
 use crate::drill::Drills;
 use crate::peer::Port;
+use crate::tls::Tls;
 
 const BACKLOG: i32 = 4096;
 /// A stop goes ahead after this, even if some leadership could not be handed over.
@@ -55,6 +57,8 @@ pub fn serve(settings: Settings) -> anyhow::Result<()> {
 }
 
 async fn run(settings: Settings) -> anyhow::Result<()> {
+    let tls = Tls::start(&settings.security)?;
+    let admin = first_admin::read(&settings.security)?;
     let dir = Arc::new(DataDir::open(&settings)?);
     let kafka = listen("kafka_listen", settings.kafka_listen)?;
     let http = listen("http_listen", settings.http_listen)?;
@@ -65,22 +69,26 @@ async fn run(settings: Settings) -> anyhow::Result<()> {
     let (stop_http, http_stopped) = oneshot::channel::<()>();
     let stopped = async { drop(http_stopped.await) };
     let hosts = crate::http::Hosts::new(&settings);
-    let door = Doorkeeper::new(&settings, dir.clone(), slot.clone())?;
+    let guard = crate::http::Guard::new(tls.clone(), settings.security.requires_auth);
+    let door = Doorkeeper::new(&settings, dir.clone(), slot.clone(), tls.clone())?;
     let mut http = actix::spawn(crate::http::serve(
         http,
         hosts,
+        guard,
         slot.clone(),
         door.drills.clone(),
         stopped,
     ));
-    let port = Port::open(peer, door.greeter()).context("cannot serve the peer port")?;
+    let port = Port::open(peer, door.greeter(), tls).context("cannot serve the peer port")?;
 
     let Running { broker, runtimes } = tokio::select! {
         running = assembly::start(&settings, &dir, &door, &port, &slot) => running?,
         () = &mut told_to_stop => return Ok(()),
     };
-    let drills = Drills::new(broker.clone(), drills::courier(&settings)?)?;
+    let drills = Drills::new(broker.clone(), drills::courier(door.tls.clone()))?;
     door.drills.get_or_init(|| drills);
+    actix::spawn(broker.clone().appoint_first_admin(admin));
+    actix::spawn(broker.clone().watch_for_revocations());
     let kafka = actix::spawn(serve_kafka(kafka, broker.clone(), runtimes));
     let witnesses = actix::spawn(chores::keep_witnesses(broker.clone(), dir.clone()));
     tokio::select! {
@@ -116,6 +124,7 @@ async fn serve_kafka(listener: TcpListener, broker: Broker, runtimes: Vec<tokio:
         node = settings.node_id.0,
         kafka = settings.kafka_advertise,
         http = settings.http_advertise,
+        security = settings.security.kafka_protocol(),
         "serving; these are the addresses that clients are told"
     );
     crate::kafka::serve(listener, broker, runtimes).await;

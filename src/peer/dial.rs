@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use tokio::io::AsyncReadExt;
-use tokio::net::TcpStream;
 
 use super::keep_alive::Silence;
 use super::link::Link;
 use super::mesh::{Attachment, Mesh, Severed};
 use super::wire::{self, Answer, GREETING_LANE, HANDSHAKE_TIMEOUT, Hello, Track};
 use crate::ids::NodeId;
+use crate::tls::{Stream, Tls};
 
 const MIN_REDIAL: Duration = Duration::from_millis(10);
 const MAX_REDIAL: Duration = Duration::from_millis(500);
@@ -21,8 +21,8 @@ pub const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Sends one request of up to 64 KiB to `host:port` on a connection of its own, and returns the
 /// reply. Gives up after 2 s without a connection, or 10 s without a reply.
-pub async fn greet(address: &str, request: Bytes) -> io::Result<Bytes> {
-    let opening = wire::open(address, GREETING_LANE, NodeId::default(), &request);
+pub async fn greet(tls: &Tls, address: &str, request: Bytes) -> io::Result<Bytes> {
+    let opening = wire::open(tls, address, GREETING_LANE, NodeId::default(), &request);
     let mut stream = wire::within(HANDSHAKE_TIMEOUT, opening).await?;
     match wire::within(GREETING_TIMEOUT, wire::read_answer(&mut stream)).await? {
         Answer::Greeting(reply) => Ok(reply.into()),
@@ -64,7 +64,7 @@ async fn connect(
     node: NodeId,
     track: Track,
     address: &str,
-) -> io::Result<(TcpStream, Attachment, Severed)> {
+) -> io::Result<(Stream, Attachment, Severed)> {
     if mesh.link(node).is_some_and(|link| link.is_cut()) {
         return Err(io::ErrorKind::HostUnreachable.into());
     }
@@ -74,7 +74,14 @@ async fn connect(
         sender: mesh.me,
         advertise: mesh.options.advertise.clone(),
     });
-    let mut stream = wire::open(address, track as u8, mesh.me.node, &hello).await?;
+    let mut stream = wire::open(
+        &mesh.options.tls,
+        address,
+        track as u8,
+        mesh.me.node,
+        &hello,
+    )
+    .await?;
     match wire::read_answer(&mut stream).await? {
         Answer::Welcome(peer) if peer.node == node => {
             let (attachment, severed) = mesh.attach(peer, track, None).map_err(refusal)?;
@@ -108,14 +115,19 @@ fn note_failure(mesh: &Mesh, node: NodeId, track: Track, address: &str, error: &
     let noted = &mut state.routes.entry(node).or_default().dial_error;
     let is_news = noted.replace(problem.clone()).as_ref() != Some(&problem);
     drop(state);
-    if is_news && error.kind() == io::ErrorKind::PermissionDenied {
+    if is_news
+        && matches!(
+            error.kind(),
+            io::ErrorKind::PermissionDenied | io::ErrorKind::InvalidData
+        )
+    {
         tracing::warn!(peer = node.0, problem, "cannot work with a peer");
     }
 }
 
-async fn send(mut stream: TcpStream, attachment: &Attachment, severed: Severed) -> io::Result<()> {
+async fn send(stream: Stream, attachment: &Attachment, severed: Severed) -> io::Result<()> {
     let outbox = attachment.link.outbox(attachment.track);
-    let (mut reader, writer) = stream.split();
+    let (mut reader, writer) = tokio::io::split(stream);
     let silence = Silence::default();
     let hear_keep_alives = async {
         loop {

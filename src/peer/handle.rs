@@ -25,6 +25,7 @@ pub struct Options {
     /// The data lane to a peer accepts a message while less than this waits.
     pub queue_bytes: usize,
     pub vitals: Arc<Vitals>,
+    pub tls: crate::tls::Tls,
     /// Where the control, data and call lanes run. Heartbeats have the port's thread.
     pub runtimes: Vec<tokio::runtime::Handle>,
 }

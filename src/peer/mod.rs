@@ -1,5 +1,5 @@
 //! Traffic between nodes, and which nodes trust each other. Carries bytes, and knows nothing of
-//! Raft. Uses `ids` and `fault`.
+//! Raft. Uses `ids`, `fault` and `tls`.
 //!
 //! What the rest of the node relies on: within one session, no accepted message is lost and the
 //! peer has not restarted. `docs/peer-protocol.md` has the wire format and the timing.

@@ -175,6 +175,7 @@ impl Outbox {
             if written == 0 {
                 return Err(io::ErrorKind::WriteZero.into());
             }
+            socket.flush().await?;
             discard(&mut chunks, written);
             self.release(written);
         }

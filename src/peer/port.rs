@@ -22,6 +22,7 @@ use super::wire::{
     self, Answer, GREETING_LANE, HANDSHAKE_TIMEOUT, Hello, Preamble, Track, VERSION,
 };
 use crate::ids::NodeId;
+use crate::tls::{self, Tls};
 
 /// Connections that have not finished a handshake or a greeting. A newer one evicts the oldest.
 pub const MAX_STRANGERS: usize = 128;
@@ -49,12 +50,13 @@ pub struct PortThread {
 pub struct Door {
     pub mesh: ArcSwapOption<Mesh>,
     greeter: Greeter,
+    tls: Tls,
     complaints: Mutex<BTreeSet<String>>,
 }
 
 impl Port {
     /// Takes a bound listener, and starts the thread that accepts and beats.
-    pub fn open(listener: std::net::TcpListener, greeter: Greeter) -> io::Result<Self> {
+    pub fn open(listener: std::net::TcpListener, greeter: Greeter, tls: Tls) -> io::Result<Self> {
         listener.set_nonblocking(true)?;
         let mut builder = tokio::runtime::Builder::new_current_thread();
         let runtime = builder.enable_all().build()?;
@@ -73,6 +75,7 @@ impl Port {
         let door = Arc::new(Door {
             mesh: ArcSwapOption::empty(),
             greeter,
+            tls,
             complaints: Mutex::default(),
         });
         let (_keep_running, ended) = oneshot::channel();
@@ -120,8 +123,10 @@ impl Door {
         }
     }
 
-    async fn shake_hands(&self, mut stream: TcpStream, from: IpAddr) -> io::Result<()> {
-        stream.set_nodelay(true)?;
+    async fn shake_hands(&self, socket: TcpStream, from: IpAddr) -> io::Result<()> {
+        socket.set_nodelay(true)?;
+        let accepting = self.tls.accept(tls::Port::Peer, socket);
+        let mut stream = wire::within(HANDSHAKE_TIMEOUT, accepting).await?;
         let preamble = wire::within(HANDSHAKE_TIMEOUT, Preamble::read(&mut stream)).await?;
         let first = wire::within(HANDSHAKE_TIMEOUT, wire::read_frame(&mut stream)).await;
         let mut admitted = None;
@@ -153,7 +158,7 @@ impl Door {
         if let Some((attachment, severed)) = admitted {
             let (mesh, here) = (attachment.mesh.clone(), Handle::current());
             let runtime = mesh.runtime(attachment.link.node, attachment.track, &here);
-            runtime.spawn(receive::serve(stream.into_std()?, attachment, severed));
+            runtime.spawn(receive::serve(stream, attachment, severed));
         }
         Ok(())
     }

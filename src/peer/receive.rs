@@ -3,8 +3,8 @@
 use std::io;
 
 use bytes::Bytes;
-use tokio::net::TcpStream;
-use tokio::net::tcp::ReadHalf;
+use tokio::io::{AsyncWriteExt, ReadHalf, WriteHalf};
+use tokio::sync::Notify;
 
 use super::inbox::Inbox;
 use super::keep_alive::Silence;
@@ -14,19 +14,21 @@ use super::mesh::{Attachment, Severed};
 use super::wire::{self, Track};
 use super::{Host, calls};
 use crate::ids::Moment;
+use crate::tls::Stream;
 
 /// Serves a connection on the runtime that polls this, until it ends.
-pub async fn serve(stream: std::net::TcpStream, attachment: Attachment, severed: Severed) {
+pub async fn serve(mut stream: Stream, attachment: Attachment, severed: Severed) {
     let serving = async {
-        let mut stream = TcpStream::from_std(stream)?;
-        let (reader, writer) = stream.split();
-        let silence = Silence::default();
-        // If this fails the connection is dead or clogged, which the reader or the peer will see.
-        let keep_alive = || drop(writer.try_write(&[0]));
+        stream.move_here()?;
+        stream.trust();
+        let (reader, writer) = tokio::io::split(stream);
+        let (silence, due) = (Silence::default(), Notify::new());
         tokio::select! {
             biased;
             _ = severed => Ok(()),
-            outcome = silence.watch(keep_alive) => outcome,
+            outcome = silence.watch(|| due.notify_one()) => outcome,
+            // If this fails the connection is dead, which the reader will see.
+            Ok(()) = send_keep_alives(writer, &due) => Ok(()),
             outcome = read(reader, &attachment, &silence) => outcome,
         }
     };
@@ -34,7 +36,19 @@ pub async fn serve(stream: std::net::TcpStream, attachment: Attachment, severed:
     attachment.end(outcome);
 }
 
-async fn read(socket: ReadHalf<'_>, attachment: &Attachment, silence: &Silence) -> io::Result<()> {
+async fn send_keep_alives(mut socket: WriteHalf<Stream>, due: &Notify) -> io::Result<()> {
+    loop {
+        due.notified().await;
+        socket.write_all(&[0]).await?;
+        socket.flush().await?;
+    }
+}
+
+async fn read(
+    socket: ReadHalf<Stream>,
+    attachment: &Attachment,
+    silence: &Silence,
+) -> io::Result<()> {
     let Some(host) = attachment.mesh.host.get() else {
         return Ok(());
     };

@@ -4,11 +4,12 @@ use std::io;
 use std::time::Duration;
 
 use minicbor::{Decode, Encode};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use super::heartbeat::{Identity, Verdict};
 use crate::ids::{ClusterId, NodeId};
+use crate::tls::{Stream, Tls};
 
 const MAGIC: [u8; 4] = *b"PLAT";
 pub const VERSION: u16 = 1;
@@ -53,12 +54,15 @@ pub struct Preamble {
 }
 
 impl Preamble {
-    pub async fn read(stream: &mut TcpStream) -> io::Result<Self> {
+    pub async fn read(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<Self> {
         let mut bytes = [0; 11];
         stream.read_exact(&mut bytes).await?;
         let [magic @ .., v0, v1, lane, n0, n1, n2, n3] = bytes;
         if magic != MAGIC {
-            return Err(invalid("it does not speak Plait's peer protocol"));
+            return Err(invalid(match magic {
+                [0x16, 3, ..] => "it speaks TLS, and this node has no peer_ca",
+                _ => "it does not speak Plait's peer protocol",
+            }));
         }
         Ok(Self {
             version: u16::from_be_bytes([v0, v1]),
@@ -98,31 +102,43 @@ pub enum Answer {
 }
 
 /// Connects, and sends the preamble and the first frame.
-pub async fn open(address: &str, lane: u8, sender: NodeId, first: &[u8]) -> io::Result<TcpStream> {
+pub async fn open(
+    tls: &Tls,
+    address: &str,
+    lane: u8,
+    sender: NodeId,
+    first: &[u8],
+) -> io::Result<Stream> {
     let (version, sender) = (VERSION.to_be_bytes(), sender.0.to_be_bytes());
     let first = frame(first, MAX_HANDSHAKE_BYTES)?;
     let opening = [&MAGIC[..], &version, &[lane], &sender, &first].concat();
-    let mut stream = TcpStream::connect(address).await?;
-    stream.set_nodelay(true)?;
+    let socket = TcpStream::connect(address).await?;
+    socket.set_nodelay(true)?;
+    let mut stream = tls.connect(socket).await?;
     stream.write_all(&opening).await?;
+    stream.flush().await?;
     Ok(stream)
 }
 
-pub async fn write_answer(stream: &mut TcpStream, answer: &Answer) -> io::Result<()> {
+pub async fn write_answer(stream: &mut Stream, answer: &Answer) -> io::Result<()> {
     let answer = frame(&encode(answer), MAX_ANSWER_BYTES)?;
-    stream.write_all(&answer).await
+    stream.write_all(&answer).await?;
+    stream.flush().await
 }
 
-pub async fn read_answer(stream: &mut TcpStream) -> io::Result<Answer> {
+pub async fn read_answer(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<Answer> {
     decode(&read_up_to(stream, MAX_ANSWER_BYTES).await?)
 }
 
 /// Reads one frame of a handshake, and not a byte beyond it.
-pub async fn read_frame(stream: &mut TcpStream) -> io::Result<Vec<u8>> {
+pub async fn read_frame(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<Vec<u8>> {
     read_up_to(stream, MAX_HANDSHAKE_BYTES).await
 }
 
-async fn read_up_to(stream: &mut TcpStream, limit_bytes: usize) -> io::Result<Vec<u8>> {
+async fn read_up_to(
+    stream: &mut (impl AsyncRead + Unpin),
+    limit_bytes: usize,
+) -> io::Result<Vec<u8>> {
     let length = stream.read_u32().await?;
     let mut body = vec![0; check_length(length as usize, limit_bytes)?];
     stream.read_exact(&mut body).await?;

@@ -47,6 +47,14 @@ const PLAIN_COUNTERS: &[(&str, &str)] = &[
         "plait_peer_stalls_total",
         "Stalls of this node's disk or arbiters.",
     ),
+    (
+        "plait_auth_refusals_total",
+        "Operations that no rule allowed.",
+    ),
+    (
+        "plait_auth_evictions_total",
+        "Strangers closed for newer ones.",
+    ),
     ("plait_cleaner_passes_total", "Passes of key compaction."),
     ("plait_cleaner_read_bytes_total", "Read by key compaction."),
     (
@@ -56,6 +64,15 @@ const PLAIN_COUNTERS: &[(&str, &str)] = &[
 ];
 
 const LABELLED_COUNTERS: &[(&str, &str)] = &[
+    ("plait_auth_failures_total", "Failed sign-ins."),
+    (
+        "plait_quota_throttled_requests_total",
+        "Requests that left their caller over a quota.",
+    ),
+    (
+        "plait_tls_reloads_total",
+        "Changes of the certificates' files.",
+    ),
     ("plait_kafka_requests_total", "Kafka requests served."),
     (
         "plait_kafka_errors_total",
@@ -81,6 +98,10 @@ const LABELLED_COUNTERS: &[(&str, &str)] = &[
 ];
 
 const GAUGES: &[(&str, &str)] = &[
+    (
+        "plait_tls_certificate_expiry_timestamp_seconds",
+        "When a certificate expires.",
+    ),
     ("plait_kafka_connections", "Open Kafka connections."),
     (
         "plait_peer_trusted",

@@ -11,6 +11,7 @@ mod process;
 mod prometheus;
 
 pub use family::{Family, Labels};
+pub use logs::AUDIT;
 pub use prometheus::render_metrics;
 
 use crate::config::Logging;

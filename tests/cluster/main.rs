@@ -21,3 +21,4 @@ mod kafka;
 mod kafka_groups;
 mod metrics;
 mod retention;
+mod security;

@@ -6,15 +6,17 @@ from pathlib import Path
 
 import pytest
 
-from differential import admin, groups, records
+from differential import admin, groups, records, security
 from differential.batches import batch
 from differential.conversation import Conversation, Pair, served
 from differential.deliberate import DELIBERATE
 from differential.translation import rewrite
 from harness.clusters import Kafka, Plait
 from harness.schema import schema
+from harness.secured import PASSWORD, SecuredKafka, SecuredPlait
 
 SCRIPTS = [
+    *(security.without_authentication, security.credentials, security.quotas),
     *(admin.cluster, admin.topics, admin.settings),
     *(records.records, records.idempotence, records.topic_rules, records.fetch_sessions),
     *(groups.offsets, groups.classic_group, groups.consumer_group),
@@ -35,6 +37,13 @@ def pytest_generate_tests(metafunc):
 @pytest.fixture(scope="module")
 def pair():
     with Kafka("differential", 1) as kafka, Plait("differential", 1) as plait:
+        yield Pair(kafka, plait)
+
+
+@pytest.fixture(scope="module")
+def secured_pair():
+    with SecuredKafka("rules", 1) as kafka, SecuredPlait("rules", 1) as plait:
+        plait.cli("user", "create", "ann", "--password-stdin", stdin=PASSWORD)
         yield Pair(kafka, plait)
 
 
@@ -68,6 +77,11 @@ def test_the_replies_agree(pair, script, seed):
     if found := unexcused(play(pair, script, seed)):
         first = "\n".join(map(str, found[:10]))
         pytest.fail(f"{len(found)} differences, beginning with:\n{first}", pytrace=False)
+
+
+@pytest.mark.parametrize("script", [security.rules, security.decisions])
+def test_the_replies_agree_under_rules(secured_pair, script, seed):
+    test_the_replies_agree(secured_pair, script, seed)
 
 
 def test_every_advertised_version_is_compared(pair, every_exchange):

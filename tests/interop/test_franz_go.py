@@ -8,11 +8,11 @@ import pytest
 
 from harness.processes import LOGS, installed, run
 
-TRANSACTIONS, SASL, SHARE_GROUPS = "transactions", "SASL", "share groups"
+TRANSACTIONS, SASL, SHARE_GROUPS = "transactions", "SASL without TLS", "share groups"
 OFFSETS_TOPIC = "the __consumer_offsets topic"
 NEEDS = {
     "TestTxnEtl": TRANSACTIONS,
-    "TestOAuthAuth": SASL,
+    "TestOAuthAuth": "OAuth",
     "TestSCRAMAuth": SASL,
     "TestSCRAMAuthBadCredentials": SASL,
     "TestConsumeRegexShareSkipsInternal": SHARE_GROUPS,

@@ -25,7 +25,9 @@ type Shape struct {
 type Spec struct {
 	Shape
 	Brokers []string
-	Topic   string
+	// SignIn is what a secured cluster needs of a client.
+	SignIn []kgo.Opt
+	Topic  string
 	// Rate is in records a second. At zero the run goes as fast as it can, and times no records.
 	Rate     int64
 	MaxBytes int64
@@ -43,12 +45,12 @@ type Result struct {
 }
 
 func clientOptions(spec Spec) []kgo.Opt {
-	return []kgo.Opt{
+	return append([]kgo.Opt{
 		kgo.SeedBrokers(spec.Brokers...),
 		kgo.DisableClientMetrics(),
 		// A topic made a moment ago may need a second look, which would otherwise wait five seconds.
 		kgo.MetadataMinAge(250 * time.Millisecond),
-	}
+	}, spec.SignIn...)
 }
 
 type run struct {

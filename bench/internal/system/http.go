@@ -23,7 +23,13 @@ func (n *Node) call(ctx context.Context, method, path string, json []byte) ([]by
 	if json != nil {
 		request.Header.Set("Content-Type", "application/json")
 	}
-	reply, err := httpClient.Do(request)
+	client := httpClient
+	if own := n.credentials; own != nil {
+		request.URL.Scheme = "https"
+		request.SetBasicAuth(admin, own.password)
+		client = &http.Client{Timeout: client.Timeout, Transport: &http.Transport{DisableKeepAlives: true, TLSClientConfig: own.tls}}
+	}
+	reply, err := client.Do(request)
 	if err != nil {
 		return nil, err
 	}

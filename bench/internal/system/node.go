@@ -30,6 +30,8 @@ type Node struct {
 	logPath     string
 	needs       Needs
 	command     []string
+	// credentials is nil unless the node is secured.
+	credentials *credentials
 	// onExit is told if the process ends while mayExit, which is its own, is unset.
 	onExit  func(error)
 	mayExit *atomic.Bool

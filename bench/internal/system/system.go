@@ -16,12 +16,13 @@ const Size = 3
 // The names by which systems are chosen.
 const (
 	Plait      = "plait"
+	PlaitTLS   = "plait-tls"
 	Kafka      = "kafka"
 	KafkaFlush = "kafka-flush"
 	NATS       = "nats"
 )
 
-// Names lists every system.
+// Names lists the systems that any suite could run. PlaitTLS is for the throughput suite alone.
 var Names = []string{Plait, Kafka, KafkaFlush, NATS}
 
 // Partition is the unit that has a leader. In NATS it is a stream.
@@ -103,6 +104,8 @@ func Find(ctx context.Context, name string, places Places) (System, error) {
 	switch name {
 	case Plait:
 		system, err = findPlait(ctx, places.PlaitBinary)
+	case PlaitTLS:
+		system, err = findSecurePlait(ctx, places.PlaitBinary)
 	case Kafka:
 		system, err = findKafka(ctx, places.Peers, "Kafka", nil)
 	case KafkaFlush:

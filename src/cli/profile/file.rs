@@ -10,6 +10,7 @@ use anyhow::{Context, bail};
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use super::credentials::SignIn;
 use crate::cli::Usage;
 use crate::client::NodeUrl;
 use crate::config::nearest;
@@ -32,6 +33,8 @@ pub struct Profile {
     #[serde(serialize_with = "write_time", deserialize_with = "read_time")]
     #[serde(default)]
     pub retry_for: Option<Duration>,
+    #[serde(default, skip_serializing_if = "SignIn::is_empty")]
+    pub sign_in: SignIn,
 }
 
 pub fn path() -> anyhow::Result<PathBuf> {

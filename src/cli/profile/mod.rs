@@ -1,11 +1,13 @@
 //! Which cluster a command talks to, and `plait profile`, which gives clusters names.
 
+mod credentials;
 mod file;
 mod target;
 
 use anyhow::{bail, ensure};
 use serde_json::json;
 
+pub use self::credentials::ask;
 use self::file::{Profile, Profiles};
 use self::target::DEFAULT_URL;
 pub use self::target::Target;
@@ -14,11 +16,12 @@ use super::output::{self, cell, note, table};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Save --url and --retry-for under a name, or change them
+    /// Save the client options under a name, or change them. Only the paths of secrets are saved
     #[command(after_help = "\
 Examples:
   plait profile set prod --url node1.example.com:8080,node2.example.com:8080
-  plait profile set prod --retry-for 1m")]
+  plait profile set prod --retry-for 1m
+  plait profile set prod --user ann --password-file ann.password --ca-file ca.pem")]
     Set {
         /// Letters, digits, '.', '_' and '-'
         #[arg(value_parser = name)]
@@ -82,8 +85,8 @@ fn set(all: &mut Profiles, name: String, target: Target) -> anyhow::Result<Strin
     let url = match (target.url, &old) {
         (url, _) if !url.is_empty() => url,
         (_, Some(old)) => {
-            let idle = Usage("say what to change, with --url or --retry-for".into());
-            ensure!(retry_for.is_some(), idle);
+            let idle = Usage("say what to change, with --url or another client option".into());
+            ensure!(retry_for.is_some() || !target.sign_in.is_empty(), idle);
             old.url.clone()
         }
         (_, None) => bail!(Usage("a new profile needs --url".into())),
@@ -92,8 +95,19 @@ fn set(all: &mut Profiles, name: String, target: Target) -> anyhow::Result<Strin
         Some(_) => format!("Changed profile {name}."),
         None => format!("Saved profile {name}. `plait profile use {name}` makes it the default."),
     };
-    let retry_for = retry_for.or(old.and_then(|old| old.retry_for));
-    all.profiles.insert(name, Profile { url, retry_for });
+    let retry_for = retry_for.or(old.as_ref().and_then(|old| old.retry_for));
+    let sign_in = target
+        .sign_in
+        .with_absolute_paths()?
+        .or(old.map(|old| old.sign_in).unwrap_or_default());
+    all.profiles.insert(
+        name,
+        Profile {
+            url,
+            retry_for,
+            sign_in,
+        },
+    );
     Ok(done)
 }
 

@@ -3,6 +3,7 @@
 
 use std::time::Duration;
 
+use super::credentials::SignIn;
 use super::file::{self, Profile, Profiles};
 use crate::cli::Usage;
 use crate::client::{Client, NodeUrl};
@@ -25,12 +26,22 @@ pub struct Target {
     #[arg(long, global = true, value_name = "DURATION")]
     #[arg(value_parser = humantime::parse_duration)]
     pub(super) retry_for: Option<Duration>,
+    #[command(flatten)]
+    pub(super) sign_in: SignIn,
 }
 
 impl Target {
     pub fn client(&self) -> anyhow::Result<Client> {
-        let Profile { url, retry_for } = self.resolve()?;
-        Client::new(url, retry_for.unwrap_or(DEFAULT_RETRY_FOR))
+        let Profile {
+            url,
+            retry_for,
+            sign_in,
+        } = self.resolve()?;
+        Client::signed_in(
+            url,
+            retry_for.unwrap_or(DEFAULT_RETRY_FOR),
+            self.sign_in.resolve(sign_in)?,
+        )
     }
 
     /// The first node that a command without these options would try.
@@ -42,6 +53,7 @@ impl Target {
         let only = |url| Profile {
             url,
             retry_for: None,
+            sign_in: SignIn::default(),
         };
         let named = |name: &str| anyhow::Ok(Profiles::read(&file::path()?)?.get(name)?.clone());
         let mut found = if let Some(name) = &self.profile {
@@ -77,7 +89,7 @@ pub fn overriding_variable() -> Option<&'static str> {
     both.find(|name| variable(name).is_some())
 }
 
-fn variable(name: &str) -> Option<String> {
+pub fn variable(name: &str) -> Option<String> {
     let value = std::env::var_os(name).filter(|value| !value.is_empty())?;
     Some(value.to_string_lossy().into_owned())
 }

@@ -260,7 +260,12 @@ async fn greetings_are_answered_through_nonsense_and_a_crowd_of_idlers() {
     for _ in 0..MAX_STRANGERS + 10 {
         idlers.push(TcpStream::connect(&address).await.unwrap());
     }
-    assert_eq!(greet(&address, "hello".into()).await.unwrap(), "hello");
+    assert_eq!(
+        greet(&Default::default(), &address, "hello".into())
+            .await
+            .unwrap(),
+        "hello"
+    );
     assert!(is_closed(&mut idlers[0]).await);
 }
 
@@ -280,7 +285,8 @@ async fn a_member_that_announces_an_absurd_message_is_cut_off() {
         sender,
         advertise,
     });
-    let opening = wire::open(&one.address, Track::Data as u8, TWO, &hello);
+    let plain = Default::default();
+    let opening = wire::open(&plain, &one.address, Track::Data as u8, TWO, &hello);
     let mut stream = opening.await.unwrap();
     let answer = wire::read_answer(&mut stream).await.unwrap();
     assert!(matches!(answer, Answer::Welcome(_)));

@@ -97,6 +97,7 @@ impl Node {
             witnesses: BTreeMap::new(),
             queue_bytes: QUEUE_BYTES,
             vitals: vitals.clone(),
+            tls: Default::default(),
             runtimes: vec![tokio::runtime::Handle::current()],
         };
         adjust(&mut options);
@@ -139,7 +140,11 @@ impl Drop for Node {
 pub fn open_port() -> (Port, String) {
     let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap().to_string();
-    let port = Port::open(listener, Arc::new(|request| Box::pin(async { request })));
+    let port = Port::open(
+        listener,
+        Arc::new(|request| Box::pin(async { request })),
+        Default::default(),
+    );
     (port.unwrap(), address)
 }
 

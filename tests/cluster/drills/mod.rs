@@ -19,7 +19,7 @@ fn cluster(racks: &str) -> Cluster {
 }
 
 /// A built-in scenario, with short phases, a light load, and faults that last this long.
-fn shortened(name: &str, duration: &str) -> String {
+pub fn shortened(name: &str, duration: &str) -> String {
     let mut file: toml::Table = plait::drill::find(name).unwrap().toml.parse().unwrap();
     file.extend(toml::toml! {
         baseline = "300ms"

@@ -9,6 +9,7 @@ ABSENT = "(absent)"
 IDENTITIES = (
     *("Name", "Topic", "TopicName", "ResourceType", "ResourceName", "GroupId", "MemberId", "Key"),
     *("ApiKey", "Index", "Partition", "PartitionId", "PartitionIndex"),
+    *("PatternType", "Principal", "Operation", "PermissionType", "User", "Mechanism", "EntityType"),
 )
 
 

@@ -14,6 +14,7 @@ from harness.waiting import wait_for
 
 TOPIC = 2
 CHANGES_METADATA = {
+    *("CreateAcls", "DeleteAcls", "AlterUserScramCredentials", "AlterClientQuotas"),
     *("CreateTopics", "DeleteTopics", "CreatePartitions", "AlterConfigs", "IncrementalAlterConfigs")
 }
 

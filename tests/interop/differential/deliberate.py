@@ -84,7 +84,6 @@ DELIBERATE = [
     Deliberate("Other APIs", "ApiVersions.ApiKeys", only_in_kafka),
     Deliberate("Feature levels", "ApiVersions.(Supported|Finalized)Features(Epoch)?"),
     Deliberate("A client's name and version", "ApiVersions.ErrorCode", codes(42, 0)),
-    Deliberate("Authorised operations", ".*AuthorizedOperations", lambda d: d.plait == -(2**31)),
     Deliberate("Retention", VALUE, default_of("[retention.ms]")),
     Deliberate("Timestamps", VALUE, default_of("[message.timestamp.after.max.ms]")),
     Deliberate("Other defaults", VALUE, default_of("[flush.", "[max.message.bytes]")),

@@ -64,6 +64,14 @@ def in_order(api, reply):
             topic = topics.setdefault(run.get("Topic") or run["TopicId"], run | {"Partitions": []})
             topic["Partitions"] += run["Partitions"]
         reply["Responses"] = list(topics.values())
+    if api == "DescribeClientQuotas" and reply["Entries"]:
+        reply["Entries"].sort(key=lambda entry: sorted(map(str, entry["Entity"])))
+    if api == "DescribeAcls":
+        for resource in reply["Resources"]:
+            resource["Acls"].sort(key=str)
+    if api == "DeleteAcls":
+        for result in reply["FilterResults"]:
+            result["MatchingAcls"].sort(key=str)
     if api == "ConsumerGroupDescribe":
         for member in (member for group in reply["Groups"] for member in group["Members"]):
             member["SubscribedTopicNames"].sort()

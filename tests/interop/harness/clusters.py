@@ -74,6 +74,11 @@ class Plait(Cluster):
         super().__init__(name, size)
         self.settings = settings or {}
         self.http = {node: f"{HOST}:{free_port()}" for node in self.nodes}
+        self.program = os.environ["PLAIT_BIN"]
+
+    def flags(self, _node):
+        """Any more."""
+        return []
 
     def launch(self, node):
         settings = {
@@ -89,12 +94,15 @@ class Plait(Cluster):
         }
         flags = [f"--{name}={value}" for name, value in settings.items()]
         env = {name: value for name, value in os.environ.items() if not name.startswith("PLAIT_")}
-        return Process(
-            f"{self.name}-plait-{node}", [os.environ["PLAIT_BIN"], "serve", *flags], env=env
-        )
+        command = [self.program, "serve", *flags, *self.flags(node)]
+        return Process(f"{self.name}-plait-{node}", command, env=env)
 
 
 class Kafka(Cluster):
+    def settings(self):
+        """Any more."""
+        return {}
+
     def launch(self, node):
         settings = {
             "process.roles": "broker,controller",
@@ -115,6 +123,7 @@ class Kafka(Cluster):
             "offsets.topic.num.partitions": 3,
             "controller.quorum.append.linger.ms": 0,
             "log.cleaner.dedupe.buffer.size": 4 << 20,
+            **self.settings(),
         }
         path = self.folder / f"{node}.properties"
         if not path.exists():

@@ -11,9 +11,11 @@ CLIENT_ID = b"interop"
 
 
 class Connection:
-    def __init__(self, address):
+    def __init__(self, address, tls=None):
         self.socket = socket.create_connection(address, PATIENCE_S)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_hostname=address[0])
         self.source = self.socket.makefile("rb")
         self.sent = 0
 

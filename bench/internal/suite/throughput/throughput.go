@@ -162,7 +162,7 @@ func (o Options) prepare(ctx context.Context, cluster *system.Cluster, rate int6
 		return load.Spec{}, err
 	}
 	spec := load.Spec{
-		Shape: o.Shape, Brokers: cluster.Addresses(), Topic: topic.Name,
+		Shape: o.Shape, Brokers: cluster.Addresses(), SignIn: cluster.SignIn(), Topic: topic.Name,
 		Rate: rate, MaxBytes: o.MaxBytes, MaxTime: limit,
 	}
 	return spec, disk.Flush(cluster.Dir)

@@ -6,9 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/sasl/scram"
 )
 
 var franzCodecs = map[string]kgo.CompressionCodec{
@@ -39,6 +41,15 @@ func openFranz(seeds []string) (library, error) {
 
 func (f franz) client(options ...kgo.Opt) (*kgo.Client, error) {
 	logger := kgo.WithLogger(kgo.BasicLogger(os.Stderr, kgo.LogLevelInfo, nil))
+	// A mechanism, a user and a password. The CA comes from SSL_CERT_FILE.
+	if words := strings.Fields(os.Getenv("AGENT_SASL")); len(words) == 3 {
+		user := scram.Auth{User: words[1], Pass: words[2]}
+		mechanism := user.AsSha256Mechanism()
+		if words[0] != mechanism.Name() {
+			mechanism = user.AsSha512Mechanism()
+		}
+		options = append(options, kgo.DialTLS(), kgo.SASL(mechanism))
+	}
 	return kgo.NewClient(append(options, kgo.SeedBrokers(f.seeds...), logger)...)
 }
 

@@ -1,0 +1,288 @@
+//! `plait user` and `plait token`.
+
+use std::io::{IsTerminal, Read};
+use std::time::Duration;
+
+use serde_json::json;
+
+use super::Usage;
+use super::output::{self, cell, confirm, note, show, table};
+use super::profile::ask;
+use crate::auth::{self, Secret};
+use crate::client::{
+    AlterUser, Client, CreateToken, CreateUser, Identity, TokenInfo, TokenList, UserInfo, UserList,
+};
+use crate::ids::Timestamp;
+
+#[derive(clap::Subcommand)]
+pub enum User {
+    /// Create a user, and print a random password for them
+    ///
+    /// They may do nothing until `plait acl allow` says so.
+    #[command(after_help = "\
+Examples:
+  plait user create billing > billing.password
+  plait user create ann --admin --password-stdin
+  plait user create prometheus --no-password")]
+    Create {
+        #[arg(value_parser = name)]
+        name: String,
+        /// Let them do anything, whatever the rules say
+        #[arg(long)]
+        admin: bool,
+        /// Read the password, in place of making one
+        #[arg(long)]
+        password_stdin: bool,
+        /// For a user who signs in by certificate or token
+        #[arg(long, conflicts_with = "password_stdin")]
+        no_password: bool,
+    },
+    /// List the users
+    #[command(after_help = "Examples:\n  plait user list")]
+    List,
+    /// Give a user a new password, and print it
+    ///
+    /// This ends the connections that used the old one, and revokes the user's tokens.
+    #[command(after_help = "\
+Examples:
+  plait user password billing
+  plait user password ann --password-stdin")]
+    Password {
+        #[arg(value_parser = name)]
+        name: String,
+        /// Read the password, in place of making one
+        #[arg(long)]
+        password_stdin: bool,
+    },
+    /// Make a user an admin, or no longer one
+    #[command(after_help = "Examples:\n  plait user alter ann --admin false")]
+    Alter {
+        #[arg(value_parser = name)]
+        name: String,
+        #[arg(long, value_name = "BOOL", action = clap::ArgAction::Set, required = true)]
+        admin: bool,
+    },
+    /// Delete a user, with their tokens, rules and quotas, and end their connections
+    #[command(after_help = "Examples:\n  plait user delete billing --yes")]
+    Delete {
+        #[arg(value_parser = name)]
+        name: String,
+        /// Do not ask first
+        #[arg(short, long)]
+        yes: bool,
+    },
+    /// Show who the cluster takes you for
+    #[command(after_help = "Examples:\n  plait user whoami")]
+    Whoami,
+}
+
+#[derive(clap::Subcommand)]
+pub enum Token {
+    /// Create a token for HTTP, and print it. It cannot be shown again
+    #[command(after_help = "\
+Examples:
+  plait token create --label laptop
+  plait token create prometheus --life 1year > prometheus.token")]
+    Create {
+        /// The user that it stands for [default: you]
+        #[arg(value_name = "USER", value_parser = name)]
+        owner: Option<String>,
+        /// What it is for
+        #[arg(long)]
+        label: Option<String>,
+        /// [default: 90days]
+        #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+        life: Option<Duration>,
+    },
+    /// List your tokens, or everyone's if you may describe the cluster
+    #[command(after_help = "Examples:\n  plait token list")]
+    List,
+    /// Revoke a token, and end the streams that use it
+    #[command(after_help = "Examples:\n  plait token revoke 5f0c1e2d3a4b6978")]
+    Revoke {
+        /// As `plait token list` shows it
+        id: String,
+    },
+}
+
+fn name(text: &str) -> Result<String, auth::Denial> {
+    auth::User::check_name(text).map(|()| text.to_owned())
+}
+
+fn read_password() -> anyhow::Result<Secret> {
+    if std::io::stdin().is_terminal() {
+        let (first, second) = (ask("New password: ")?, ask("Again: ")?);
+        anyhow::ensure!(
+            first.expose() == second.expose(),
+            "the two differ; nothing was changed"
+        );
+        return Ok(first);
+    }
+    let mut bytes = Vec::new();
+    std::io::stdin().take(1 << 16).read_to_end(&mut bytes)?;
+    Ok(Secret::from_file(&bytes)
+        .map_err(|why| Usage(format!("cannot use stdin as a password: {why}")))?)
+}
+
+/// Only a password that was `made` here goes to stdout, so that it can be sent to a file.
+fn report(done: &str, user: &UserInfo, made: Option<Secret>, json: bool) -> anyhow::Result<()> {
+    let (mut document, done) = (json!(user), format!("{done} user {}.", user.name));
+    match made {
+        Some(password) if json => {
+            document["password"] = json!(password);
+            output::json(&document)
+        }
+        None if json => output::json(&document),
+        Some(password) => {
+            note(format_args!("{done} The password cannot be shown again."));
+            output::line(password.expose())
+        }
+        None => output::line(done),
+    }
+}
+
+impl User {
+    pub async fn run(self, client: &Client, json: bool) -> anyhow::Result<()> {
+        let alter = async |name: &str, password, admin| {
+            let body = serde_json::to_vec(&AlterUser { password, admin })?;
+            anyhow::Ok(
+                client
+                    .post::<UserInfo>(&["v1", "users", name], body.into())
+                    .await?,
+            )
+        };
+        match self {
+            Self::Create {
+                name,
+                admin,
+                password_stdin,
+                no_password,
+            } => {
+                let made = (!password_stdin && !no_password).then(Secret::random);
+                let password = password_stdin
+                    .then(read_password)
+                    .transpose()?
+                    .or(made.clone());
+                if client
+                    .get::<Identity>(&["v1", "whoami"], &[])
+                    .await?
+                    .user
+                    .is_none()
+                {
+                    note("warning: this node has no authentication, so users do nothing yet");
+                }
+                let body = serde_json::to_vec(&CreateUser {
+                    name,
+                    password,
+                    admin,
+                })?;
+                report(
+                    "Created",
+                    &client.post(&["v1", "users"], body.into()).await?,
+                    made,
+                    json,
+                )
+            }
+            Self::List => show(&client.get(&["v1", "users"], &[]).await?, json, users),
+            Self::Password {
+                name,
+                password_stdin,
+            } => {
+                let made = (!password_stdin).then(Secret::random);
+                let password = password_stdin
+                    .then(read_password)
+                    .transpose()?
+                    .or(made.clone());
+                report("Changed", &alter(&name, password, None).await?, made, json)
+            }
+            Self::Alter { name, admin } => report(
+                "Changed",
+                &alter(&name, None, Some(admin)).await?,
+                None,
+                json,
+            ),
+            Self::Delete { name, yes } => {
+                if !yes {
+                    confirm("user", &name, "tokens, rules and quotas")?;
+                }
+                report(
+                    "Deleted",
+                    &client.delete(&["v1", "users", &name]).await?,
+                    None,
+                    json,
+                )
+            }
+            Self::Whoami => show(
+                &client.get(&["v1", "whoami"], &[]).await?,
+                json,
+                |it: &Identity| match &it.user {
+                    Some(user) if it.admin => format!("{user} (admin)"),
+                    Some(user) => user.clone(),
+                    None => "Nobody: this node has no authentication.".into(),
+                },
+            ),
+        }
+    }
+}
+
+fn users(list: &UserList) -> String {
+    let rows = list.users.iter().map(|user| {
+        [
+            user.name.clone(),
+            cell(user.admin.then_some("yes")),
+            cell(&user.mechanisms),
+        ]
+    });
+    table(["NAME", "ADMIN", "PASSWORD"], rows)
+}
+
+impl Token {
+    pub async fn run(self, client: &Client, json: bool) -> anyhow::Result<()> {
+        match self {
+            Self::Create { owner, label, life } => {
+                let life_ms = life.map(|life| life.as_millis().try_into().unwrap_or(u64::MAX));
+                let body = serde_json::to_vec(&CreateToken {
+                    user: owner,
+                    label,
+                    life_ms,
+                })?;
+                let made: TokenInfo = client.post(&["v1", "tokens"], body.into()).await?;
+                if !json {
+                    note(format_args!(
+                        "Token {} stands for {} until {}.",
+                        made.id,
+                        made.user,
+                        time(made.expires_at)
+                    ));
+                }
+                show(&made, json, |made| {
+                    cell(made.token.as_ref().map(Secret::expose))
+                })
+            }
+            Self::List => show(&client.get(&["v1", "tokens"], &[]).await?, json, tokens),
+            Self::Revoke { id } => show(
+                &client.delete(&["v1", "tokens", &id]).await?,
+                json,
+                |it: &TokenInfo| format!("Revoked token {} of {}.", it.id, it.user),
+            ),
+        }
+    }
+}
+
+fn time(at: Timestamp) -> String {
+    cell(jiff::Timestamp::from_millisecond(at.0).map(|at| format!("{at:.0}")))
+}
+
+fn tokens(list: &TokenList) -> String {
+    let rows = list.tokens.iter().map(|token| {
+        let label = Some(token.label.escape_debug()).filter(|_| !token.label.is_empty());
+        [
+            token.id.clone(),
+            token.user.clone(),
+            time(token.created_at),
+            time(token.expires_at),
+            cell(label),
+        ]
+    });
+    table(["ID", "USER", "CREATED", "EXPIRES", "LABEL"], rows)
+}

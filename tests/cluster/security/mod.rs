@@ -1,0 +1,8 @@
+//! TLS, users, rules and quotas. `rules` says what each API and route takes, and `walk` checks it.
+
+mod limits;
+mod rig;
+mod rules;
+mod tls;
+mod users;
+mod walk;
