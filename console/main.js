@@ -2,6 +2,8 @@
 // still works while its node is down.
 
 import { overviewPage } from "./cluster/overview.js";
+import { drillsPage } from "./drills/list.js";
+import { drillPage } from "./drills/report.js";
 import { frame } from "./frame.js";
 import { groupPage } from "./groups/group.js";
 import { groupsPage } from "./groups/list.js";
@@ -23,9 +25,10 @@ const PAGES = new Map([
   ["topics", [topicsPage, topicPage]],
   ["defaults", [defaultsPage]],
   ["groups", [groupsPage, groupPage]],
+  ["drills", [drillsPage, drillPage]],
 ]);
 
-const { main, mark } = frame(["overview", "topics", "groups"]);
+const { main, mark } = frame(["overview", "topics", "groups", "drills"]);
 let visit = new AbortController();
 
 function address() {

@@ -6,6 +6,7 @@ export type Int = number | bigint;
 export interface NodeHealth {
   id: number;
   up: boolean;
+  state: "active" | "drained" | "leaving" | "removed";
   kafka_address: string;
   http_address: string;
   rack: string | null;
@@ -22,6 +23,8 @@ export interface Health {
   partitions: number;
   leaderless_partitions: number;
   under_replicated_partitions: number;
+  moves: number;
+  rebalancing: boolean;
   problems: string[];
   warnings: string[];
 }

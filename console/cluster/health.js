@@ -71,6 +71,8 @@ export function verdict() {
   if (problem) return ["bad", problem.code === "unreachable" ? "No answer" : "Unknown"];
   if (!value) return ["plain", "Connecting"];
   if (value.healthy) return ["good", "Healthy"];
+  const isMoving = value.moves > 0 || value.rebalancing;
+  if (isMoving && value.problems.length === 1) return ["info", "Moving replicas"];
   const isDown = value.controller === null || value.leaderless_partitions > 0;
   return isDown ? ["bad", "Unavailable"] : ["warn", "Degraded"];
 }

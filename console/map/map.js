@@ -4,7 +4,7 @@ import { Feed } from "../api/feed.js";
 import { request } from "../api/request.js";
 import { health } from "../cluster/health.js";
 import { h, patch } from "../ui/dom.js";
-import { count, plural, sentence } from "../ui/format.js";
+import { capital, count, plural, sentence } from "../ui/format.js";
 import { input } from "../ui/forms.js";
 import { badge, card, failure, href, nodeChip } from "../ui/parts.js";
 import { Cells } from "./cells.js";
@@ -21,8 +21,10 @@ const DARK = matchMedia("(prefers-color-scheme: dark)");
  * @param {NodeHealth} node
  * @param {boolean} isController
  */
-function nodeBox({ id, up, problem, leaders, replicas, rack, kafka_address }, isController) {
-  const state = !up ? badge("bad", "Down") : problem ? badge("warn", "Not ready") : null;
+function nodeBox(node, isController) {
+  const { id, up, problem, leaders, replicas, rack, kafka_address } = node;
+  const role = node.state === "active" ? null : badge("info", capital(node.state));
+  const state = !up ? badge("bad", "Down") : problem ? badge("warn", "Not ready") : role;
   const top = [
     h("h3", {}, nodeChip(id)),
     isController ? badge("plain", "Controller") : null,

@@ -74,7 +74,8 @@ export function paint(canvas, { all, pitch }, { now, filter, chosen }) {
       if (pitch >= LABELLED_PITCH) {
         pen.globalAlpha = strength;
         pen.fillStyle = colour(cell.leader === null ? "bad" : "on-node");
-        pen.fillText(String(cell.partition), x + size / 2, y + size / 2 + 0.5);
+        const filled = size * (cell.leader === null ? 1 : Math.max(0.6, cell.fullness));
+        pen.fillText(String(cell.partition), x + size / 2, y + size - filled / 2 + 0.5);
         pen.fillStyle = colour(name);
       }
     }

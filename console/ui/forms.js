@@ -8,6 +8,8 @@ import { button, failure } from "./parts.js";
 /** @import { Child, Children, Props } from "./dom.js" */
 
 const LITERAL = { autocomplete: "off", autocapitalize: "off", spellcheck: "false" };
+/** So that a double click does not agree to a preview that nobody has read. */
+const SECOND_THOUGHT_MS = 600;
 let lastId = 0;
 
 /** @param {Props} [props] */
@@ -96,7 +98,8 @@ export function ask({ title, action, isDangerous, body, submit }) {
     confirm.ariaDisabled = "true";
     fill(outcome);
     try {
-      if ((await submit()) !== "stay") box.close();
+      if ((await submit()) !== "stay") return box.close();
+      await new Promise((resolve) => setTimeout(resolve, SECOND_THOUGHT_MS));
     } catch (error) {
       fill(outcome, failure(Problem.from(error)));
     }

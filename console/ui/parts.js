@@ -99,7 +99,8 @@ export const notice = (tone, ...body) => h(`div.notice.${tone}`, {}, body);
 /** @param {Problem} problem */
 export function failure({ message, hint, outcome }) {
   const doubt = outcome === "unknown" && " It may have taken effect.";
-  const body = [h("strong", {}, sentence(message)), " ", hint, doubt];
+  const advice = hint.split("`").map((part, place) => (place % 2 ? h("code", {}, part) : part));
+  const body = [h("strong", {}, sentence(message.trim())), " ", advice, doubt];
   return h("div.notice.bad", { role: "alert" }, body);
 }
 

@@ -32,7 +32,7 @@ struct TopicColumns {
     leaders: Vec<Option<NodeId>>,
     /// The node that leads when all is well.
     preferred: Vec<Option<NodeId>>,
-    /// How many replicas are down or behind.
+    /// How many replicas are down or behind. One that a move is filling is not missed.
     lagging: Vec<usize>,
     /// Like the next two, null where no leader answered within a second.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -93,7 +93,10 @@ fn with_offsets(TopicSurvey { topic, partitions }: TopicSurvey) -> TopicColumns 
 
 fn columns(topic: &Topic, views: &[PartitionView]) -> TopicColumns {
     let first = |view: &PartitionView| view.replicas.first().copied();
-    let lagging = |view: &PartitionView| view.replicas.len() - view.in_sync.len();
+    let lagging = |view: &PartitionView| match view.is_short {
+        true => view.replicas.len() - view.in_sync.len(),
+        false => 0,
+    };
     TopicColumns {
         name: topic.name.clone(),
         id: topic.id.to_string(),

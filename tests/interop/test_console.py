@@ -60,7 +60,9 @@ class Console:
         self.page.goto(f"{self.url}/#/{address}")
 
     def press(self, name, role="button"):
-        self.page.get_by_role(role, name=name, exact=True).last.press("Enter")
+        control = self.page.get_by_role(role, name=name, exact=True).last
+        expect(control).to_be_enabled()
+        control.press("Enter")
 
     def type(self, *fields):
         """Fills a form from where the focus is, with a Tab between fields."""
@@ -209,6 +211,33 @@ def test_a_group_with_markup_in_its_name_is_sought_to_the_last_digit(console):
     console.press("Move offsets")
     expect(console.page.get_by_role("region", name="Lag").locator(".reading")).to_have_text("6")
     assert console.api("GET", "groups")["groups"][0]["lag"] == 6
+
+
+def test_a_drill_is_planned_run_and_reported(console):
+    page = console.page
+    console.open("")
+    console.press("Drills", "link")
+    page.get_by_role("button", name="leader-crash").press("Enter")
+    console.press("Plan")
+    console.sees(re.compile("Crash node [123]"))
+    assert console.api("GET", "drills")["drills"] == []
+    # The victim may be the node that serves the page.
+    console.excused = (NO_ANSWER, f"{REFUSED}503")
+    console.press("Run the drill")
+    console.sees("Running")
+    console.sees("Save JUnit")
+    with page.expect_download() as saved:
+        console.press("Save JSON")
+    report = json.loads(saved.value.path().read_text())
+    assert (report["lost"], report["duplicated"], report["reordered"]) == (0, 0, 0)
+    console.sees(f"Acknowledged{report['acknowledged']:,}")
+    events = page.get_by_role("region", name="Timeline").get_by_role("listitem")
+    expect(events).to_contain_text([it["text"] for it in report["timeline"]], ignore_case=True)
+    assert {"fault", "leader", "first_write"} <= {it["kind"] for it in report["timeline"]}
+
+    # A busy machine may miss the objectives for time, so the verdict need only be the node's.
+    console.press("Drills", "link")
+    expect(console.rows("reports")).to_contain_text([f"leader-crash{report['verdict'].title()}"])
 
 
 def test_the_map_shows_a_failover(console):
