@@ -156,7 +156,10 @@ impl Drills {
         let Some(begun) = entries.get(..1).and_then(Record::replay) else {
             return;
         };
-        let council = Council::new(self, begun.charter.nodes.clone());
+        // A node may have changed its address since, and one that was removed never votes again.
+        let mut members = self.contacts();
+        members.retain(|member| begun.charter.nodes.iter().any(|it| it.node == member.node));
+        let council = Council::new(self, members.clone());
         if !council.acquire(patience).await {
             return;
         }
@@ -176,7 +179,10 @@ impl Drills {
             false => own.or_else(|| Record::replay(&log)),
         };
         match record.filter(|_| self.open_drill() == Some(drill)) {
-            Some(record) => Conductor::new(self, council, record).conduct().await,
+            Some(mut record) => {
+                record.charter.nodes = members;
+                Conductor::new(self, council, record).conduct().await;
+            }
             None => council.release().await,
         }
     }

@@ -16,6 +16,8 @@ use crate::cluster::Placement;
 use crate::ids::{Moment, NodeId, Timestamp, TopicId};
 
 const POLL: Duration = Duration::from_millis(20);
+/// A cluster that was switched off between two steps must not take the second when it returns.
+const LONGEST_HAND_OVER_MS: f64 = 60_000.0;
 
 pub(super) struct Conductor {
     pub drills: Drills,
@@ -217,6 +219,8 @@ impl Conductor {
                     Some(node) => format!("its conductor, node {node}, was lost"),
                     None => "its conductor restarted, or lost the lease".into(),
                 });
+            } else if self.now_ms() - before.at_ms > LONGEST_HAND_OVER_MS {
+                self.abort("it was left without a conductor for too long to go on".into());
             }
             {
                 let (now_ms, mut record) = (self.now_ms(), self.record.lock());

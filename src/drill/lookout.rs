@@ -10,7 +10,7 @@ use tokio::time::sleep;
 use super::conductor::Conductor;
 use super::messages::{Contact, Look, Reply, Request, Sighting, Subject};
 use super::words;
-use crate::client::drills::{EventKind, Phase};
+use crate::client::drills::{EventKind, FaultKind, Phase};
 use crate::ids::{Moment, NodeId};
 
 const LOOK_EVERY: Duration = Duration::from_millis(100);
@@ -74,6 +74,7 @@ impl Conductor {
                 .ask(contact, Request::Look(subject), LOOK_LIMIT)
                 .await;
             let excused = self.excused.lock().clone();
+            let mut has_ended = false;
             let trouble = match reply {
                 Ok(Reply::Look(look)) => {
                     if look.aborted_drill == self.charter.id {
@@ -86,12 +87,14 @@ impl Conductor {
                     silent_looks = 0;
                     distrustful_looks = lost.map_or(0, |_| distrustful_looks + 1);
                     let lost = lost.filter(|_| distrustful_looks >= MOST_DISTRUSTFUL_LOOKS);
-                    match self.take_look(node, look, asked_at) {
+                    has_ended = self.take_look(node, look, asked_at);
+                    match has_ended {
                         true => Some("restarted".to_owned()),
                         false => lost.map(|other| format!("has lost node {other}")),
                     }
                 }
                 Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => {
+                    has_ended = true;
                     Some("is down".into())
                 }
                 _ => {
@@ -99,7 +102,11 @@ impl Conductor {
                     (silent_looks >= MOST_SILENT_LOOKS).then(|| "does not answer".into())
                 }
             };
-            if let Some(trouble) = trouble.filter(|_| !excused.contains(&node)) {
+            let fault = self.record.lock().last_step().map(|step| step.fault);
+            // A victim may be silent, but only a crash may end its process.
+            let is_real =
+                !excused.contains(&node) || (has_ended && fault != Some(FaultKind::Crash));
+            if let Some(trouble) = trouble.filter(|_| is_real) {
                 self.abort(format!(
                     "node {node} {trouble}, which is no part of the drill"
                 ));

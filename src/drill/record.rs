@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::checker::Findings;
 use super::messages::{Contact, Packed, pack, unpack};
-use crate::client::drills::{DrillEvent, DrillPlan, EventKind, FaultSpan, Phase};
+use crate::client::drills::{DrillEvent, DrillPlan, EventKind, FaultSpan, Phase, PlannedStep};
 use crate::ids::{NodeId, Offset, PartitionIndex, Term, Timestamp};
 
 /// The whole log must fit in one reply.
@@ -168,11 +168,16 @@ impl Record {
         }
     }
 
-    /// The victims of the step that was last begun.
+    /// The step that was last begun.
+    pub fn last_step(&self) -> Option<&PlannedStep> {
+        self.charter
+            .plan
+            .steps
+            .get(self.standing.faults.last()?.step)
+    }
+
     pub fn last_victims(&self) -> &[NodeId] {
-        let step = self.standing.faults.last();
-        let step = step.and_then(|fault| self.charter.plan.steps.get(fault.step));
-        step.map_or(&[], |step| &step.victims)
+        self.last_step().map_or(&[], |step| &step.victims)
     }
 
     /// For metrics, whose labels must not come from users' files.

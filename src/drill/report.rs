@@ -322,7 +322,7 @@ impl Record {
             ),
             check(
                 "faults took",
-                Some(took == planned),
+                (took == planned || self.standing.aborted.is_none()).then_some(took == planned),
                 format!("{took} of {planned} had their effect"),
             ),
             check(

@@ -183,7 +183,9 @@ impl Drills {
             if !is_blank || council.append(id, entry).await.is_err() {
                 return Err(busy());
             }
-            record.logged = logged;
+            // The log does not say so. If this node is lost now, its caller may have been told
+            // of no drill, and so the next conductor aborts it.
+            (record.logged, record.standing.is_handed_over) = (logged, true);
             Ok(record)
         };
         let begun = timeout(LEASE_PATIENCE, council.while_held(beginning)).await;
@@ -339,11 +341,8 @@ fn charter(prospect: Prospect) -> Record {
         canary_id: (rand::random::<u128>() >> 1).to_be_bytes(),
         aim: prospect.aim.map(|(topic, index)| (topic.0, index)),
     };
-    let mut record = Record {
+    Record {
         charter,
         ..Record::default()
-    };
-    // To its first conductor.
-    record.standing.is_handed_over = true;
-    record
+    }
 }

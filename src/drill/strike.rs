@@ -1,15 +1,17 @@
 //! A victim throws a fault on itself.
 
+use std::io;
 use std::os::unix::process::CommandExt;
 use std::process::Stdio;
 use std::time::Duration;
 
 use rustix::process::getpid;
 use tokio::io::AsyncReadExt;
+use tokio::process::{Child, Command};
 use tokio::time::{sleep_until, timeout};
 
 use super::council::LEASE;
-use super::messages::Order;
+use super::messages::{Order, Tether};
 use super::{Drills, Vigil};
 use crate::client::drills::FaultKind;
 use crate::fault::Switch;
@@ -35,7 +37,9 @@ impl Drills {
         match order.fault {
             FaultKind::Transfer => Err("a transfer is no fault of a node".into()),
             FaultKind::Crash => {
-                let (tether, at) = (order.tether, now + LAST_WORDS);
+                // A node whose settings have been spoiled since it started would stay down.
+                let _ = watchdog(order.tether.clone()).await?.kill().await;
+                let (tether, at) = (order.tether, Moment::now() + LAST_WORDS);
                 let mut command = Vigil {
                     tether,
                     frozen: None,
@@ -50,10 +54,7 @@ impl Drills {
                 Ok(at)
             }
             FaultKind::Freeze => {
-                let frozen = Some(getpid().as_raw_nonzero().get());
-                let tether = order.tether;
-                let watchdog = watchdog(Vigil { tether, frozen }).await;
-                let mut watchdog = watchdog.map_err(|why| format!("no watchdog started: {why}"))?;
+                let mut watchdog = watchdog(order.tether).await?;
                 let (drills, at) = (self.clone(), Moment::now() + LAST_WORDS);
                 tokio::spawn(async move {
                     sleep_until(at.instant().into()).await;
@@ -119,16 +120,22 @@ impl Drills {
     }
 }
 
-/// Starts the process that will thaw this one, and waits until it is on watch.
-async fn watchdog(vigil: Vigil) -> std::io::Result<tokio::process::Child> {
-    let mut command = tokio::process::Command::from(vigil.command());
+/// Starts the process that will thaw this one, and waits until it has read the node's settings
+/// and is on watch.
+async fn watchdog(tether: Tether) -> Result<Child, String> {
+    let frozen = Some(getpid().as_raw_nonzero().get());
+    let mut command = Command::from(Vigil { tether, frozen }.command());
     // In a group of its own, so that a Ctrl-C for the node cannot leave it frozen.
     command.process_group(0).kill_on_drop(true);
-    let mut child = command
-        .stdin(Stdio::null())
-        .stdout(Stdio::piped())
-        .spawn()?;
-    let mut stdout = child.stdout.take().ok_or(std::io::ErrorKind::BrokenPipe)?;
-    timeout(LEASE, stdout.read_u8()).await??;
-    Ok(child)
+    let start = async {
+        let mut child = command
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .spawn()?;
+        let mut stdout = child.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?;
+        timeout(LEASE, stdout.read_u8()).await??;
+        io::Result::Ok(child)
+    };
+    let failed = |error| format!("its command line would not start again ({error}); see its log");
+    start.await.map_err(failed)
 }

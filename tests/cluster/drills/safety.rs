@@ -286,8 +286,33 @@ fn killing_the_conductor_ends_each_kind_of_fault_and_another_node_finishes() {
 }
 
 #[test]
+fn a_node_that_could_not_start_again_is_not_crashed() {
+    let settings = saved("");
+    let flags = ["--allow-drills", "--config", settings.to_str().unwrap()];
+    let cluster = Cluster::start_with(3, &flags);
+    std::fs::write(&settings, "memory_budget = 'plenty'").unwrap();
+    let id = start(cluster.node(1), shortened("leader-crash", ENDLESS), 2);
+    assert_verdict(
+        &verdict_of(cluster.node(2), id),
+        "inconclusive",
+        "would not start again",
+    );
+    cluster.wait_until_healthy();
+}
+
+#[test]
 fn a_real_fault_aborts_a_drill_and_ends_its_own() {
     let cluster = cluster("abc");
+    let id = start(cluster.node(1), shortened("slow-disk", ENDLESS), 2);
+    wait_for_failover(cluster.node(1), id);
+    cluster.node(2).restart();
+    assert_verdict(
+        &verdict_of(cluster.node(1), id),
+        "aborted",
+        "which is no part of the drill",
+    );
+    cluster.wait_until_healthy();
+
     let id = start(cluster.node(1), shortened("leader-isolate", ENDLESS), 2);
     wait_for_failover(cluster.node(1), id);
     cluster.node(3).kill();
