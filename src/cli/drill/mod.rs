@@ -145,6 +145,29 @@ async fn plan(client: &Client, request: &DrillRequest) -> Result<DrillPlan, crat
     client.post(&["v1", "drills", "plan"], body.into()).await
 }
 
+async fn abort(client: &Client) -> anyhow::Result<DrillReport> {
+    // A probe passes over a node that is frozen, where the order itself would wait for it.
+    let latest = client
+        .probe(&["v1", "drills", "latest"], run::ANSWER_LIMIT)
+        .await;
+    let latest: DrillReport = latest.map_err(|error| match error {
+        crate::client::Error::Refused(_) => anyhow::Error::from(error),
+        _ => anyhow::Error::from(output::Hinted {
+            message: error.to_string(),
+            hint: "That node may be the drill's victim. Name another with --url.".into(),
+        }),
+    })?;
+    let id = latest.summary.id.to_string();
+    anyhow::ensure!(
+        latest.summary.verdict.is_none(),
+        "no drill is running; drill {id} has ended"
+    );
+    let report = client
+        .post(&["v1", "drills", &id, "abort"], Default::default())
+        .await?;
+    Ok(Follower::new(client).await.follow(report, false).await)
+}
+
 /// A mistake in the command is wrong usage, whichever end found it.
 fn blame(error: crate::client::Error) -> anyhow::Error {
     match &error {
@@ -178,17 +201,7 @@ impl Drill {
                 Ok(())
             }
             Self::Run(run) => run.run(client, json).await,
-            Self::Abort => {
-                let path = ["v1", "drills", "latest", "abort"];
-                let report: DrillReport = client.post(&path, Default::default()).await?;
-                let id = report.summary.id;
-                anyhow::ensure!(
-                    report.summary.verdict.is_none(),
-                    "no drill is running; drill {id} has ended"
-                );
-                let report = Follower::new(client).await.follow(report, false).await;
-                output::show(&report, json, text::outcome)
-            }
+            Self::Abort => output::show(&abort(client).await?, json, text::outcome),
             Self::Report { id, exports } => {
                 exports.check()?;
                 let id = id.map_or("latest".into(), |id| id.to_string());

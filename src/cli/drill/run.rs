@@ -19,7 +19,7 @@ use crate::drill::unstarted;
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 /// A node that takes longer may be the one that is frozen.
 const FIRST_CHOICE_LIMIT: Duration = Duration::from_millis(500);
-const ANSWER_LIMIT: Duration = Duration::from_secs(3);
+pub(super) const ANSWER_LIMIT: Duration = Duration::from_secs(3);
 /// With no news for this long, the drill has no conductor, or the cluster cannot be reached.
 const SILENCE_LIMIT: Duration = Duration::from_secs(60);
 /// An event is shown once it is this old, since an earlier one may still be on its way.

@@ -257,9 +257,10 @@ fn killing_or_interrupting_the_cli_and_aborting_leave_no_fault() {
     node.cli(&["node", "resume", "3"], b"").success();
     cluster.wait_until_healthy();
 
-    let id = start(node, shortened("leader-crash", ENDLESS), 2);
-    wait_for_failover(node, id);
-    let aborted = cluster.node(3).cli(&["drill", "abort", "--json"], b"");
+    // The first node that the command tries is the frozen one.
+    let id = start(node, shortened("leader-freeze", ENDLESS), 1);
+    wait_for_failover(cluster.node(2), id);
+    let aborted = cluster.cli(&["drill", "abort", "--json"], b"");
     assert_exit(&aborted, 0, "aborted", "it was asked to stop");
     cluster.wait_until_healthy();
 }
