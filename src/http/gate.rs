@@ -1,6 +1,7 @@
 //! What every connection and request passes before it reaches a handler.
 
 use std::any::Any;
+use std::cell::RefCell;
 use std::net::Shutdown;
 use std::sync::Arc;
 use std::time::Instant;
@@ -9,10 +10,12 @@ use actix_tls::accept::rustls_0_23::TlsStream;
 use actix_web::ResponseError;
 use actix_web::body::BoxBody;
 use actix_web::dev::{Extensions, ServiceRequest, ServiceResponse};
-use actix_web::http::ConnectionType;
 use actix_web::http::header::{self, HeaderValue};
+use actix_web::http::{ConnectionType, StatusCode};
 use actix_web::middleware::Next;
 use actix_web::rt::net::TcpStream;
+use metrics::Histogram;
+use rustc_hash::FxHashMap;
 use socket2::SockRef;
 use tokio::sync::Semaphore;
 
@@ -162,16 +165,27 @@ pub async fn check(
 
 /// Labels come from the table of routes, never from the client's text.
 fn count(response: &ServiceResponse, is_write: bool, began: Instant) {
-    let route = response
-        .request()
-        .match_pattern()
-        .unwrap_or_else(|| "none".into());
-    let kind = if is_write { "write" } else { "read" };
-    let status = response.status().as_str().to_owned();
-    metrics::histogram!(
-        "plait_http_request_seconds", "route" => route, "kind" => kind, "status" => status
-    )
-    .record(began.elapsed());
+    type Key = (Option<String>, bool, StatusCode);
+    thread_local! {
+        /// Finding a series in the recorder costs more than recording in it.
+        static SERIES: RefCell<FxHashMap<Key, Histogram>> = RefCell::default();
+    }
+    let key = (
+        response.request().match_pattern(),
+        is_write,
+        response.status(),
+    );
+    SERIES.with_borrow_mut(|series| {
+        let histogram = series.entry(key).or_insert_with_key(|(route, _, status)| {
+            metrics::histogram!(
+                "plait_http_request_seconds",
+                "route" => route.clone().unwrap_or_else(|| "none".into()),
+                "kind" => if is_write { "write" } else { "read" },
+                "status" => status.as_str().to_owned(),
+            )
+        });
+        histogram.record(began.elapsed());
+    });
 }
 
 #[cfg(test)]
