@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import re
 import time
 from pathlib import Path
@@ -212,6 +213,14 @@ def check_failover(watch):
     watch.shows(0, "overview", "Under-replicated partitions")
 
 
+def drill(cluster):
+    plait = [os.environ["PLAIT_BIN"], f"--url=http://{cluster.http[1]}"]
+    run([*plait, "cluster", "health", "--wait=80s"])
+    # A busy machine may miss the drill's objectives. Any verdict is annotated.
+    report = run([*plait, "drill", "run", "leader-transfer", "--yes", "--json"], check=False)
+    assert json.loads(report.stdout)["verdict"] != "refused", report.stdout
+
+
 def check_variables_and_annotations(prometheus):
     for board in map(dashboard, DASHBOARDS):
         for variable in board["templating"]["list"]:
@@ -221,13 +230,15 @@ def check_variables_and_annotations(prometheus):
                 ).groups()
                 assert label in prometheus.query(filled(series, board, {}))[0][0]
         for note in board["annotations"]["list"]:
-            assert prometheus.query(filled(note["expr"], board, {})), note["name"]
+            ever = f"max_over_time(({filled(note['expr'], board, {})})[10m:1s])"
+            wait_for(note["name"], lambda ever=ever: prometheus.query(ever))
 
 
 def test_prometheus_sees_a_load_and_the_loss_of_a_leader(system, tmp_path):
     if system is not Plait:
         pytest.skip("only Plait has these metrics")
-    with Plait("monitoring", 3) as cluster, Prometheus(cluster, tmp_path) as prometheus:
+    cluster = Plait("monitoring", 3, {"allow-drills": "true"})
+    with cluster, Prometheus(cluster, tmp_path) as prometheus:
         topic = Topic(cluster, "orders")
         with Load(cluster.bootstrap, "orders", "live") as load:
             watch = Watch(cluster, topic, load, prometheus)
@@ -246,7 +257,8 @@ def test_prometheus_sees_a_load_and_the_loss_of_a_leader(system, tmp_path):
 
             check_rates_and_counts(watch)
             check_groups_alerts(watch)
-            check_variables_and_annotations(prometheus)
             check_failover(watch)
+            drill(cluster)
+            check_variables_and_annotations(prometheus)
             for page in ("/metrics", "/metrics/cluster"):
                 run([program("promtool"), "check", "metrics"], watch.call("GET", page).text)
