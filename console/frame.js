@@ -1,11 +1,13 @@
 // What surrounds every page: the menu, the theme, and news that the node is lost.
 
+import { account } from "./account.js";
 import { health, verdict } from "./cluster/health.js";
 import { traffic } from "./cluster/traffic.js";
 import { h, patch } from "./ui/dom.js";
 import { capital, clock } from "./ui/format.js";
 import { icon } from "./ui/icons.js";
 import { badge, button, href, notice } from "./ui/parts.js";
+import { stored } from "./ui/storage.js";
 
 /** @import { IconName } from "./ui/icons.js" */
 
@@ -17,15 +19,6 @@ function themeButton() {
   const use = (theme) => {
     document.documentElement.dataset.theme = theme;
     patch(label, `${capital(theme)} theme`);
-  };
-  /** @param {() => string | null | void} access */
-  const stored = (access) => {
-    try {
-      return access();
-    } catch {
-      // The browser has been told to store nothing.
-      return null;
-    }
   };
   const saved = stored(() => localStorage.getItem("theme"));
   use(THEMES.find((theme) => theme === saved) ?? THEMES[0]);
@@ -61,6 +54,7 @@ function lostNotice(heardAt) {
  * @param {IconName[]} sections
  */
 export function frame(sections) {
+  const forever = new AbortController().signal;
   const main = h("main");
   const [status, lost] = [h("div.status"), h("div.lost", { role: "alert" })];
   const items = sections.map((name) =>
@@ -75,23 +69,20 @@ export function frame(sections) {
       {},
       h("a.brand", { href: href() }, mark, "Plait"),
       h("nav", { "aria-label": "Sections" }, items),
-      h("div.foot", {}, api, themeButton(), status),
+      h("div.foot", {}, api, themeButton(), account(forever), status),
     ),
     h("div.sheet", {}, lost, main),
     h("div.toasts", { role: "status" }),
   );
 
-  /** @type {number | undefined} */
-  let heardAt;
-  const forever = new AbortController().signal;
-  // Watched from every page, so that a plot already has a past when it is opened.
-  traffic.watch(forever, () => {});
-  health.watch(forever, () => {
-    if (health.value && !health.problem) heardAt = Date.now();
+  const show = () => {
     const node = traffic.value?.node;
     patch(status, badge(...verdict()), node !== undefined && h("span", {}, `via node ${node}`));
-    patch(lost, health.problem?.code === "unreachable" && lostNotice(heardAt));
-  });
+    patch(lost, health.problem?.code === "unreachable" && lostNotice(health.loadedAt));
+  };
+  health.watch(forever, show);
+  // Watched from every page, so that a plot already has a past when it is opened.
+  traffic.watch(forever, show);
 
   return {
     main,

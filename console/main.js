@@ -50,7 +50,9 @@ function show() {
   const page = PAGES.get(section)?.[Math.min(names.length, 1)] ?? missingPage;
   visit.abort();
   visit = new AbortController();
-  for (const box of document.querySelectorAll("dialog")) box.close();
+  for (const box of document.querySelectorAll("dialog")) {
+    if (!box.matches(".required")) box.close();
+  }
   mark(section === "defaults" ? "topics" : section);
   fill(main, page(visit.signal, ...names));
   document.title = `${main.querySelector("h1")?.textContent} · Plait`;

@@ -29,6 +29,8 @@ export function sleep(ms, signal) {
 export class Feed {
   /** The last that was loaded. It stays after a failure. @type {T | undefined} */
   value;
+  /** @type {number | undefined} */
+  loadedAt;
   /** Why the last attempt failed, if it did. @type {Problem | undefined} */
   problem;
   /** @type {Set<() => void>} */
@@ -70,6 +72,16 @@ export class Feed {
     if (this.#watchers.size > 0) this.#poll(this.#run.signal);
   }
 
+  /** @param {number} tookMs */
+  #restMs(tookMs) {
+    // Until there is a sign-in, an attempt sends nothing.
+    if (this.problem?.code === "unauthenticated") return 200;
+    // Each refusal is audited, and is unlikely to be lifted soon.
+    if (this.problem?.code === "forbidden") return LONGEST_REST_MS;
+    const spared = this.problem ? 0 : Math.min(tookMs * REST_FACTOR, LONGEST_REST_MS);
+    return Math.max(this.#periodMs, spared);
+  }
+
   /** @param {AbortSignal} signal */
   async #poll(signal) {
     while (!signal.aborted) {
@@ -78,14 +90,14 @@ export class Feed {
         const value = await this.#load(signal);
         if (signal.aborted) return;
         this.value = value;
+        this.loadedAt = Date.now();
         this.problem = undefined;
       } catch (error) {
         if (signal.aborted) return;
         this.problem = Problem.from(error);
       }
       for (const watcher of [...this.#watchers]) watcher();
-      const rest = this.problem ? 0 : (performance.now() - began) * REST_FACTOR;
-      await sleep(Math.max(this.#periodMs, Math.min(rest, LONGEST_REST_MS)), signal);
+      await sleep(this.#restMs(performance.now() - began), signal);
       while (document.hidden && !signal.aborted) await sleep(250, signal);
     }
   }

@@ -1,5 +1,7 @@
 // The one place where the console calls its node.
 
+import { session } from "./session.js";
+
 /** Longer than a node holds a request during a failover. */
 const PATIENCE_MS = 20_000;
 
@@ -40,6 +42,7 @@ export function path(literals, ...names) {
  * @property {Record<string, string | number | bigint | boolean | undefined>} [query]
  * @property {unknown} [body] Sent as JSON.
  * @property {Record<string, string>} [headers]
+ * @property {string} [credentials] In place of the session's token.
  * @property {AbortSignal} [signal]
  * @property {number} [patienceMs]
  */
@@ -52,7 +55,10 @@ export function path(literals, ...names) {
  * @returns {Promise<ArrayBuffer>}
  */
 export async function send(method, route, options = {}) {
-  const { query = {}, body, signal, patienceMs = PATIENCE_MS } = options;
+  const { query = {}, body, credentials, signal, patienceMs = PATIENCE_MS } = options;
+  if (session.hasEnded && !credentials) throw signedOut();
+  const { token } = session;
+  const authorization = credentials ?? (token && `Bearer ${token}`);
   if (route.split("/").some((part) => part === "." || part === "..")) {
     throw new Problem("a browser cannot ask for a name of . or ..", "Use a Kafka client.");
   }
@@ -66,7 +72,7 @@ export async function send(method, route, options = {}) {
   try {
     reply = await fetch(url, {
       method,
-      headers: { ...options.headers },
+      headers: { ...options.headers, ...(authorization && { authorization }) },
       body: body === undefined ? undefined : JSON.stringify(body),
       signal: signal ? AbortSignal.any([signal, timeout]) : timeout,
     });
@@ -75,6 +81,10 @@ export async function send(method, route, options = {}) {
     throw unreachable(method);
   }
   if (reply.ok) return content;
+  if (reply.status === 401 && !credentials) {
+    session.refused(token);
+    throw signedOut();
+  }
   throw refusal(method, reply.status, new TextDecoder().decode(content));
 }
 
@@ -99,6 +109,11 @@ function parse(text) {
     const isRounded = typeof value === "number" && !Number.isSafeInteger(value);
     return isRounded && /^-?\d+$/.test(source) ? BigInt(source) : value;
   });
+}
+
+function signedOut() {
+  const details = { code: "unauthenticated", retriable: true };
+  return new Problem("you were not signed in", "Sign in, and try again.", details);
 }
 
 /** @param {string} method */

@@ -68,6 +68,7 @@ export const health = new Feed(500, async (signal) => {
  */
 export function verdict() {
   const { value, problem } = health;
+  if (problem?.code === "forbidden") return ["plain", "Limited view"];
   if (problem) return ["bad", problem.code === "unreachable" ? "No answer" : "Unknown"];
   if (!value) return ["plain", "Connecting"];
   if (value.healthy) return ["good", "Healthy"];

@@ -158,9 +158,9 @@ export function recordBrowser(pageSignal, name, topic) {
     let own = newScan();
     let pagesBehind = 0;
     list.rewind();
+    show();
     while (!signal.aborted) {
       try {
-        if (!scan?.found.length || own.isCaughtUp) show();
         await own.advance(signal, { limit: PAGE_RECORDS, wait_ms: own.isCaughtUp ? 10_000 : 0 });
         patch(trouble);
       } catch (error) {
@@ -183,7 +183,7 @@ export function recordBrowser(pageSignal, name, topic) {
   /** @param {Event} event */
   const onsubmit = (event) => {
     event.preventDefault();
-    run(isTailing && start.value() === "newest" ? follow : search);
+    run(isTailing && start.choice() === "newest" ? follow : search);
   };
   const fields = [start.view, field("Partition", partition), field("Filter", filter)];
   const form = h("form.toolbar", { onsubmit }, fields, h("button", {}, "Search"), tail);

@@ -40,6 +40,7 @@ export function startFields(label, choices) {
   return {
     view: [field(label, kind), offsetField, timeField],
     value,
+    choice: () => kind.value,
     /** @param {string} choice */
     choose(choice) {
       kind.value = choice;

@@ -64,5 +64,9 @@ export const clock = (ms) => moment(ms).slice(11, 19);
  */
 export const sentence = (text) => `${capital(text)}${/[.?!]$/.test(text) ? "" : "."}`;
 
-/** @param {string} text */
-export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+/**
+ * Leaves a first word such as `retention.ms` as it must be typed.
+ * @param {string} text
+ */
+export const capital = (text) =>
+  text.replace(/^[a-z](?=[a-z']*([ :,]|$))/, (it) => it.toUpperCase());

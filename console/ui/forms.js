@@ -84,10 +84,11 @@ export function dialog(title, classes, ...body) {
  * @param {string} form.title
  * @param {string} form.action
  * @param {boolean} [form.isDangerous]
+ * @param {boolean} [form.isRequired] It hides the page, and cannot be dismissed.
  * @param {Child} form.body
  * @param {() => Promise<"stay" | undefined>} form.submit
  */
-export function ask({ title, action, isDangerous, body, submit }) {
+export function ask({ title, action, isDangerous, isRequired, body, submit }) {
   const outcome = h("div.stack");
   const confirm = h(isDangerous ? "button.danger" : "button.primary", { type: "submit" }, action);
   /** @param {Event} event */
@@ -106,8 +107,18 @@ export function ask({ title, action, isDangerous, body, submit }) {
     confirm.ariaDisabled = null;
   };
   const cancel = button("Cancel", () => box.close());
-  const form = h("form.stack", { onsubmit }, body, outcome, h("footer", {}, cancel, confirm));
-  const box = dialog(title, "form", form);
+  const form = h(
+    "form.stack",
+    { onsubmit },
+    body,
+    outcome,
+    h("footer", {}, !isRequired && cancel, confirm),
+  );
+  const box = dialog(title, isRequired ? "form required" : "form", form);
+  if (isRequired) {
+    box.setAttribute("closedby", "none");
+    box.oncancel = (event) => event.preventDefault();
+  }
   const first = form.querySelector("input, select, textarea");
   (first instanceof HTMLElement ? first : cancel).focus();
   return { box, confirm };

@@ -120,11 +120,14 @@ export function live(feed, signal, show, ...content) {
   const body = h("div.stack", {}, content);
   feed.watch(signal, () => {
     const { value, problem } = feed;
-    const isGone = problem?.code.startsWith("unknown_") ?? false;
+    const isGone = /^(unknown_|forbidden)/.test(problem?.code ?? "");
     body.hidden = value === undefined || isGone;
     body.classList.toggle("stale", problem !== undefined);
-    // The frame already says that the node is lost.
-    const isNews = problem && (body.hidden || problem.code !== "unreachable");
+    // The frame already says that the node is lost, or asks for a sign-in.
+    const isNews =
+      problem &&
+      problem.code !== "unauthenticated" &&
+      (body.hidden || problem.code !== "unreachable");
     patch(state, isNews ? failure(problem) : body.hidden && loading());
     if (value !== undefined) show(value);
   });

@@ -11,6 +11,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from harness.clusters import Plait
 from harness.processes import LOGS
+from harness.secured import PASSWORD, SecuredPlait
 from harness.waiting import PATIENCE_S, wait_for
 
 # Without these, Chromium calls its makers.
@@ -31,9 +32,9 @@ REFUSED = "Failed to load resource: the server responded with a status of "
 class Console:
     """A page on node 1. It notes each error, pop-up, and request to anywhere else."""
 
-    def __init__(self, page, cluster):
+    def __init__(self, page, cluster, scheme="http"):
         self.page, self.cluster = page, cluster
-        self.url = f"http://{cluster.http[1]}"
+        self.url = f"{scheme}://{cluster.http[1]}"
         self.complaints, self.excused = [], ()
         self.session = requests.Session()
         self.session.trust_env = False
@@ -46,6 +47,9 @@ class Console:
     def check_request(self, request):
         if not request.url.removeprefix("blob:").startswith(f"{self.url}/"):
             self.complaints.append(f"a request for {request.url}")
+
+    def unexcused(self):
+        return [it for it in self.complaints if not it.startswith(self.excused)]
 
     def api(self, method, path, **options):
         reply = self.session.request(method, f"{self.url}/v1/{path}", **options)
@@ -105,7 +109,7 @@ def console(browser, cluster, name):
         wait_for("full health", lambda: console.api("GET", "health")["healthy"])
         yield console
         console.page.screenshot(path=LOGS / f"console-{name}.png")
-        assert [it for it in console.complaints if not it.startswith(console.excused)] == []
+        assert console.unexcused() == []
 
 
 def test_a_topic_is_created_and_a_record_with_markup_is_found_as_text(console):
@@ -276,6 +280,58 @@ def test_a_tail_outlives_the_node_that_serves_the_page(console):
     console.cluster.heal()
     expect(console.rows("records")).to_have_text([re.compile("meanwhile"), re.compile("before")])
     expect(console.page.get_by_text("is not answering")).to_be_hidden()
+
+
+@pytest.fixture
+def secured(browser, system):
+    if system is not Plait:
+        pytest.skip("only Plait has a console")
+    # The cluster's CA is made for this test, so the browser does not know it.
+    context = browser.new_context(ignore_https_errors=True)
+    with SecuredPlait("console-secured", 1) as cluster, context:
+        console = Console(context.new_page(), cluster, "https")
+        console.session.verify = str(cluster.secure / "ca.pem")
+        console.session.auth = ("admin", PASSWORD)
+        console.excused = (f"{REFUSED}401", f"{REFUSED}403")
+        yield console
+        assert console.unexcused() == []
+
+
+def test_a_user_signs_in_sees_what_their_rules_allow_and_signs_out(secured):
+    console, page = secured, secured.page
+    for topic in ("mine", "payroll"):
+        console.api("POST", "topics", json={"name": topic})
+    password = "pässword:with-a-colon"
+    console.api("POST", "users", json={"name": "shop", "password": password})
+    console.cluster.cli("acl", "allow", "shop", "write", "--topic", "mine")
+    console.open("topics")
+    console.sees("Sign in to Plait")
+    page.keyboard.press("Escape")
+    console.type("shop", "wrong\n")
+    console.sees("An admin can set a new password")
+    console.field("Password").fill(password)
+    console.press("Sign in")
+    expect(console.rows("topics")).to_have_text([re.compile("mine")])
+    page.reload()
+    console.press("mine", "link")
+    console.sees('"shop" may not read')
+
+    # A session that ends in the middle of a form costs nothing that was typed.
+    console.press("Produce")
+    console.type("", "half-written")
+    (token,) = console.api("GET", "tokens")["tokens"]
+    console.api("DELETE", f"tokens/{token['id']}")
+    console.sees("Your session has ended")
+    console.field("Password").fill(password)
+    console.press("Sign in")
+    expect(console.field("Password")).to_be_hidden()
+    console.press("Write")
+    console.sees("Written to partition 0")
+    assert console.api("GET", "topics/mine/records")["records"][0]["value"] == "half-written"
+
+    console.press("Sign out shop")
+    console.sees("Sign in to Plait")
+    assert console.api("GET", "tokens")["tokens"] == []
 
 
 def test_the_browser_refuses_markup_and_the_refusal_is_noticed(console):
