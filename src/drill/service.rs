@@ -294,6 +294,8 @@ impl Drills {
             .authorize(who, Operation::Alter, Resource::Cluster)?;
         let report = self.report(who, drill).await?;
         if report.summary.verdict.is_none() {
+            self.broker
+                .audit(who, format_args!("abort drill {}", report.summary.id));
             let (contacts, request) = (self.contacts(), Request::Abort(report.summary.id));
             let tell = |contact| self.ask(contact, request.clone(), REPLY_LIMIT);
             join_all(contacts.iter().map(tell)).await;

@@ -28,7 +28,8 @@ pub(super) fn courier(tls: Tls) -> Courier {
 
 /// Blocks until the fault is over. Says whether this process is to go on and be the node.
 pub fn keep_vigil(vigil: Vigil, settings: &Settings) -> anyhow::Result<bool> {
-    // Without its certificates it hears nothing, and still ends the fault on time.
-    let tls = Tls::start(&settings.security).unwrap_or_default();
+    // A node throws no fault until its watchdog has come this far, so it cannot be left down for
+    // want of its certificates.
+    let tls = Tls::start(&settings.security)?;
     Ok(vigil.keep(&courier(tls))?)
 }
