@@ -21,6 +21,7 @@ import (
 	"plait/bench/internal/suite/plateau"
 	"plait/bench/internal/suite/steady"
 	"plait/bench/internal/suite/throughput"
+	"plait/bench/internal/suite/transactions"
 	"plait/bench/internal/system"
 )
 
@@ -45,6 +46,8 @@ type options struct {
 	backlog    backlog.Options
 	plateau    plateau.Options
 	http       httpapi.Options
+
+	transactions transactions.Options
 }
 
 // flagSet adds the kinds of flag that the standard one lacks, and the checks that go with them.
@@ -125,7 +128,7 @@ func (o *options) defineGeneral(f *flagSet) {
 	}
 	// The script names the checkout, so that paths in flags stay relative to the caller's folder.
 	checkout := os.Getenv("BENCH_CHECKOUT")
-	f.choice(&o.suites, "suites", names, []string{"throughput", "failover", "clients", "groups", "backlog", "plateau", "http"}, "what to measure")
+	f.choice(&o.suites, "suites", names, []string{"throughput", "failover", "clients", "groups", "transactions", "backlog", "plateau", "http"}, "what to measure")
 	f.choice(&o.systems, "systems", append([]string{system.PlaitTLS}, system.Names...), nil, "whom to measure, in place of each suite's usual systems")
 	f.StringVar(&o.plaitBinary, "plait", filepath.Join(checkout, "target/release/plait"), "the `path` of Plait's binary")
 	f.StringVar(&o.dataDir, "dir", o.cacheDir, "a `folder` on the disk to measure")
@@ -195,6 +198,11 @@ func (o *options) defineApplications(f *flagSet) {
 	f.span(&g.Time, "groups-time", 10*time.Second, "groups: how long the commits are measured")
 	f.DurationVar(&g.WarmJVM, "groups-warm", 20*time.Second, "groups: how long Kafka is warmed up; Plait gets a tenth")
 	f.count(&g.Newcomers, "newcomers", 3, "groups: how many lone consumers are timed")
+
+	t := &o.transactions
+	f.count(&t.Producers, "transactors", 32, "transactions: how many producers commit at once")
+	f.span(&t.Time, "transactions-time", 10*time.Second, "transactions: how long they, and then one alone, are measured")
+	f.DurationVar(&t.WarmJVM, "transactions-warm", 40*time.Second, "transactions: how long Kafka is warmed up; Plait gets a tenth")
 
 	f.size(&b.Bytes, "backlog", 1<<30, "backlog: its `size`")
 	f.size(&b.FillerBytes, "filler", 384<<20, "backlog: the `size` written after it, to push it out of Plait's cache")

@@ -14,6 +14,7 @@ import (
 	"plait/bench/internal/suite/plateau"
 	"plait/bench/internal/suite/steady"
 	"plait/bench/internal/suite/throughput"
+	"plait/bench/internal/suite/transactions"
 	"plait/bench/internal/system"
 )
 
@@ -43,6 +44,10 @@ var suites = []suite{
 	{"groups", []string{system.Plait, system.Kafka}, []string{system.Plait, system.Kafka},
 		func(ctx context.Context, systems []system.System, _ system.Places, o options) report.Page {
 			return groups.Run(ctx, systems, o.groups)
+		}},
+	{"transactions", kafkaProtocol, kafkaProtocol,
+		func(ctx context.Context, systems []system.System, _ system.Places, o options) report.Page {
+			return transactions.Run(ctx, systems, o.transactions)
 		}},
 	{"backlog", []string{system.Plait, system.Kafka}, kafkaProtocol,
 		func(ctx context.Context, systems []system.System, _ system.Places, o options) report.Page {

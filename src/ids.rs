@@ -113,10 +113,11 @@ impl GroupId {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Service {
     Groups = 1,
+    Transactions = 2,
 }
 
 impl Service {
-    pub const ALL: [Self; 1] = [Self::Groups];
+    pub const ALL: [Self; 2] = [Self::Groups, Self::Transactions];
     /// Leaders spread evenly over one, two, three or six nodes. Names are hashed by this number,
     /// so it can never change.
     pub const SHARDS: usize = 6;
@@ -136,6 +137,7 @@ impl fmt::Display for Service {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Groups => "group coordinator",
+            Self::Transactions => "transaction coordinator",
         })
     }
 }

@@ -23,3 +23,4 @@ pub mod replica;
 pub mod storage;
 pub mod telemetry;
 pub mod tls;
+pub mod transactions;

@@ -10,7 +10,7 @@ const ROWS: &[&[&str]] = &[
     &["drill"],
     &["client"],
     &["broker"],
-    &["partition", "cluster", "groups"],
+    &["partition", "cluster", "groups", "transactions"],
     &["replica"],
     &["storage", "peer", "paxos"],
     &["telemetry", "tls"],

@@ -91,7 +91,20 @@ impl Broker {
             let Some(replica) = self.hosted.partition(group) else {
                 continue;
             };
-            let (applied, last) = replica.peek(|status| (status.applied, status.span));
+            let (applied, last, is_read) = replica.peek(|status| {
+                let (view, span) = (&status.view, status.span);
+                let is_settled = view.stable_offset(span) == span.end_offset;
+                (
+                    status.applied,
+                    span,
+                    is_settled && offset >= view.shown_end(span),
+                )
+            });
+            // Some clients never commit past a transaction's marker.
+            if is_read {
+                backlogs.push((position, Backlog::default()));
+                continue;
+            }
             let read = Read {
                 group,
                 within: LogIndex(0)..=applied,

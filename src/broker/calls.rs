@@ -8,12 +8,14 @@ use minicbor::{Decode, Encode};
 use super::courier::Label;
 use super::fetch::{Allowance, Wanted};
 use super::group_calls::GroupCall;
-use super::{Broker, Error, Landmark};
+use super::markers::Delivery;
+use super::{Broker, Claim, Error, Landmark};
 use crate::cluster::Request;
 use crate::ids::{GroupId, LogIndex, NodeId, Offset, ReplicaId, Term, TopicId};
 use crate::partition::Command;
 use crate::peer::{CallError, Outgoing};
 use crate::replica::to_cbor;
+use crate::transactions::Target;
 
 #[derive(Debug, Encode, Decode)]
 pub(super) enum Call {
@@ -54,6 +56,11 @@ pub(super) enum Call {
     Holdings(#[n(0)] Vec<GroupId>),
     #[n(131)]
     Backlogs(#[n(0)] Vec<(GroupId, Offset)>),
+    /// Markers for targets that the node leads. The answer says which are written.
+    #[n(120)]
+    Mark(#[n(0)] Vec<Delivery>),
+    #[n(121)]
+    Permits(#[n(0)] Claim, #[n(1)] Vec<Target>),
     #[n(5)]
     Locate(#[n(0)] GroupId, #[n(1)] Landmark, #[n(2)] Option<Term>),
     #[n(20)]
@@ -152,6 +159,8 @@ impl Broker {
             },
             Call::Holdings(partitions) => reply(Ok(self.holdings_here(partitions).await)),
             Call::Backlogs(positions) => reply(Ok(self.backlogs_here(positions).await)),
+            Call::Mark(share) => reply(Ok(self.mark_here(share).await)),
+            Call::Permits(claim, targets) => reply(self.permits_here(claim, targets).await),
             Call::DeleteRecords(group, before) => {
                 reply(self.delete_records_here(group, before).await)
             }

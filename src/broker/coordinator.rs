@@ -94,6 +94,7 @@ impl Broker {
     ) -> Result<Member, Error> {
         let resource = match service {
             Service::Groups => Resource::Group(name),
+            Service::Transactions => Resource::TransactionalId(name),
         };
         self.authorize(who, Operation::Describe, resource)?;
         let attempt = |node| async move {

@@ -4,10 +4,10 @@ use minicbor::{Decode, Encode};
 
 use crate::auth::{self, ResourceType};
 use crate::cluster::Denial;
-use crate::groups;
 use crate::ids::{NodeId, Offset, PartitionIndex, Term};
-use crate::partition::{Layout, Rejection};
+use crate::partition::{Layout, MOST_ABORTED_TRANSACTIONS, MOST_OPEN_TRANSACTIONS, Rejection};
 use crate::record::BatchError;
+use crate::{groups, transactions};
 
 /// A write that fails was not written, unless the error is [`Error::OutcomeUnknown`].
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Encode, Decode)]
@@ -95,6 +95,13 @@ pub enum Error {
         #[from]
         #[n(0)]
         groups::Denial,
+    ),
+    #[error(transparent)]
+    #[n(120)]
+    Transaction(
+        #[from]
+        #[n(0)]
+        transactions::Denial,
     ),
     #[error("{0}")]
     #[n(60)]
@@ -205,6 +212,13 @@ impl From<Rejection> for Error {
             Rejection::StaleEpoch => Self::StaleProducerEpoch,
             Rejection::KeyReused => Self::KeyReused,
             Rejection::OtherLayout(layout) => Self::OtherLayout(layout),
+            Rejection::Unconfirmed => transactions::Denial::Unconfirmed.into(),
+            Rejection::OutsideTransaction => transactions::Denial::OutsideTransaction.into(),
+            Rejection::TooManyTransactions => Self::AgainstPolicy(format!(
+                "the partition has {MOST_OPEN_TRANSACTIONS} open transactions, or keeps \
+                 {MOST_ABORTED_TRANSACTIONS} aborted ones; end some, or have retention or \
+                 compaction drop old records"
+            )),
             Rejection::TooManyKeys => Self::TooManyKeys,
             Rejection::UnexpectedOffset { expected, end } => {
                 Self::UnexpectedOffset { expected, end }

@@ -1,6 +1,6 @@
 //! Reading records, from the cache or the disk.
 
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,9 +10,9 @@ use minicbor::{Decode, Encode};
 
 use super::nearby::Duty;
 use super::topics::group_of;
-use super::{Broker, Error, Reach, TermEnd, Topic};
+use super::{Broker, Error, Isolation, Reach, TermEnd, Topic};
 use crate::auth::{Operation, Principal, Resource};
-use crate::ids::{GroupId, LogIndex, NodeId, Offset, PartitionIndex, ReplicaId, Term};
+use crate::ids::{GroupId, LogIndex, NodeId, Offset, PartitionIndex, ProducerId, ReplicaId, Term};
 use crate::partition::{Partition, View};
 use crate::record::Batch;
 use crate::replica::{Replica, Status, Watcher};
@@ -37,6 +37,7 @@ pub struct FetchPartition {
     pub last_fetched_term: Option<Term>,
     /// The caller's rack, if it would rather read from a replica there than from the leader.
     pub rack: Option<Arc<str>>,
+    pub isolation: Isolation,
 }
 
 #[derive(Clone, Debug, Encode, Decode)]
@@ -54,6 +55,15 @@ pub struct Fetched {
     /// Set, with no records, if the caller is to read from this follower in its rack.
     #[cbor(skip)]
     pub nearer: Option<NodeId>,
+    /// Every transaction below here has ended.
+    #[n(3)]
+    pub stable_offset: Offset,
+    /// Which of those two this reader may read up to.
+    #[n(4)]
+    pub end: Offset,
+    /// For [`Isolation::Listed`]: where each aborted transaction begins, and whose it is.
+    #[n(5)]
+    pub aborted: Vec<(Offset, ProducerId)>,
 }
 
 /// What is left of a fetch's limit.
@@ -86,13 +96,16 @@ impl Fetched {
         last.map_or(0, |last| (last.header().end_offset().0 - offset.0) as u64)
     }
 
-    fn nothing(status: &Status<View>) -> Self {
+    fn nothing(status: &Status<View>, isolation: Isolation) -> Self {
         Self {
             records: Vec::new(),
             start_offset: status.view.start_offset(),
             high_watermark: status.span.end_offset,
             diverged: None,
             nearer: None,
+            stable_offset: status.view.stable_offset(status.span),
+            end: isolation.end(status),
+            aborted: Vec::new(),
         }
     }
 }
@@ -110,6 +123,8 @@ pub(super) struct Wanted {
     pub term: Option<Term>,
     #[n(4)]
     last_fetched_term: Option<Term>,
+    #[n(5)]
+    isolation: Isolation,
     /// The replica in the caller's rack.
     #[cbor(skip)]
     pub nearby: Option<ReplicaId>,
@@ -146,6 +161,7 @@ impl Broker {
             max_bytes: partition.max_bytes,
             term: partition.term,
             last_fetched_term: partition.last_fetched_term,
+            isolation: partition.isolation,
             nearby: self.replica_near(partition),
         })
     }
@@ -170,7 +186,7 @@ impl Broker {
         if wanted.check_place(&status) != Ok(None) {
             return None;
         }
-        if wanted.offset == status.span.end_offset {
+        if wanted.offset >= wanted.isolation.end(&status) {
             return Some(0);
         }
         // A follower's cache may have stopped short of its log.
@@ -244,7 +260,7 @@ impl Broker {
                     && left_bytes < wanted.max_bytes
                     && fetched.records.is_empty()
                     && fetched.nearer.is_none()
-                    && wanted.offset < fetched.high_watermark
+                    && wanted.offset < fetched.end
                 {
                     allowance.left_bytes = 0;
                 }
@@ -260,20 +276,22 @@ impl Broker {
         let mut status = replica.status();
         let duty = self.duty(&wanted, &replica, &status)?;
         if duty == Duty::Follow && wanted.offset > status.span.end_offset {
-            status.span.end_offset = Box::pin(self.leaders_end(&wanted, &status)).await?;
-            return Ok(Fetched::nothing(&status));
+            let leaders = Box::pin(self.leaders_end(&wanted, &status)).await?;
+            let mut fetched = Fetched::nothing(&status, wanted.isolation);
+            (fetched.high_watermark, fetched.stable_offset) = (leaders.offset, leaders.stable);
+            return Ok(fetched);
         }
         if wanted.check_place(&status) != Ok(None) {
             // That makes a consumer start over, so only a leader that is sure of it may say it.
             status = Box::pin(self.confirmed(group, &replica, wanted.term)).await?;
         }
-        let mut fetched = Fetched::nothing(&status);
+        let mut fetched = Fetched::nothing(&status, wanted.isolation);
         fetched.diverged = wanted.check_place(&status)?;
         if let (Duty::Refer(node), None) = (duty, fetched.diverged) {
             fetched.nearer = Some(node);
             return Ok(fetched);
         }
-        let has_news = fetched.diverged.is_none() && wanted.offset < fetched.high_watermark;
+        let has_news = fetched.diverged.is_none() && wanted.offset < fetched.end;
         if has_news && (must_progress || wanted.max_bytes > 0) {
             let seek = Seek::Offset(wanted.offset);
             let within = LogIndex(0)..=status.applied;
@@ -282,12 +300,13 @@ impl Broker {
                 .await?;
             // Retention may have overtaken the read, which then passed over what was dropped.
             replica.peek(|status| wanted.check_place(status))?;
-            fetched.records = match gap(&entries, wanted.offset, &status) {
+            fetched.records = match gap(&entries, wanted.offset..fetched.end, &status) {
                 Some(gap) => vec![gap],
-                None => batches(entries, &wanted, must_progress)?,
+                None => batches(entries, &wanted, fetched.end, must_progress)?,
             };
             let records = fetched.records_from(wanted.offset);
             replica.meter().count_read(records, fetched.size_bytes());
+            (wanted.isolation).screen(&mut fetched, wanted.offset, &status.view);
         }
         Ok(fetched)
     }
@@ -329,17 +348,19 @@ impl Broker {
     }
 }
 
-/// If compaction has left these entries no batch from `from` on, an empty one that spans them. A
+/// If compaction has left these entries no batch that is wanted, an empty one that spans them. A
 /// consumer would otherwise ask for the same offset for ever.
-fn gap(entries: &[Entry], from: Offset, status: &Status<View>) -> Option<Bytes> {
+fn gap(entries: &[Entry], wanted: Range<Offset>, status: &Status<View>) -> Option<Bytes> {
+    let (from, to) = (wanted.start, wanted.end);
+    let is_outside = |it: Batch| it.header().end_offset() <= from || it.header().base_offset >= to;
     let with_records = entries
         .iter()
         .filter(|entry| entry.kind == EntryKind::Records);
     let mut batches = with_records.flat_map(|entry| Batch::split(entry.payload.clone()));
-    if !batches.all(|batch| batch.is_ok_and(|batch| batch.header().end_offset() <= from)) {
+    if !batches.all(|batch| batch.is_ok_and(is_outside)) {
         return None;
     }
-    let gap = Batch::gap(from, entries.last()?.span.end_offset);
+    let gap = Batch::gap(from, entries.last()?.span.end_offset.min(to));
     let term = status
         .terms
         .at_offset(Offset(gap.header().end_offset().0 - 1));
@@ -348,14 +369,19 @@ fn gap(entries: &[Entry], from: Offset, status: &Status<View>) -> Option<Bytes> 
     Some(stamped.freeze())
 }
 
-/// Cuts entries down to the batches from the wanted offset on that fit its limit.
-fn batches(entries: Vec<Entry>, wanted: &Wanted, must_progress: bool) -> Result<Vec<Bytes>, Error> {
+/// Cuts entries down to the batches from the wanted offset up to `until` that fit its limit.
+fn batches(
+    entries: Vec<Entry>,
+    wanted: &Wanted,
+    until: Offset,
+    must_progress: bool,
+) -> Result<Vec<Bytes>, Error> {
     let mut runs = Vec::with_capacity(entries.len());
     let mut left_bytes = wanted.max_bytes;
     let mut with_records = entries.into_iter();
     while let Some(entry) = with_records.find(|entry| entry.kind == EntryKind::Records) {
         let payload = entry.payload;
-        if !runs.is_empty() && payload.len() <= left_bytes {
+        if !runs.is_empty() && payload.len() <= left_bytes && entry.span.end_offset <= until {
             left_bytes -= payload.len();
             runs.push(payload);
             continue;
@@ -367,6 +393,8 @@ fn batches(entries: Vec<Entry>, wanted: &Wanted, must_progress: bool) -> Result<
             let is_first = runs.is_empty() && start == end;
             if header.end_offset() <= wanted.offset {
                 start += size;
+            } else if header.base_offset >= until {
+                break;
             } else if size <= left_bytes || (is_first && must_progress) {
                 left_bytes = left_bytes.saturating_sub(size);
             } else {

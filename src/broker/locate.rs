@@ -28,6 +28,12 @@ pub enum Landmark {
     /// The first record with the latest time.
     #[n(3)]
     LatestTime,
+    /// Where the oldest open transaction begins, or else the end.
+    #[n(4)]
+    Stable,
+    /// The same, but before any markers and aborted records that lead up to it.
+    #[n(5)]
+    Shown,
 }
 
 #[derive(Clone, Copy, Debug, Encode, Decode)]
@@ -39,6 +45,9 @@ pub struct Located {
     pub timestamp: Timestamp,
     #[n(2)]
     pub term: Term,
+    /// The last stable offset at the time.
+    #[n(3)]
+    pub stable: Offset,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
@@ -87,14 +96,23 @@ impl Broker {
     ) -> Result<Option<Located>, Error> {
         let replica = self.replica(group)?;
         let status = self.confirmed(group, &replica, term).await?;
+        let stable = status.view.stable_offset(status.span);
         let at = |offset, timestamp| Located {
             offset,
             timestamp,
             term: status.terms.at_offset(offset),
+            stable,
         };
         let found = match landmark {
             Landmark::Start => return Ok(Some(at(status.view.start_offset(), Timestamp::NONE))),
             Landmark::End => return Ok(Some(at(status.span.end_offset, Timestamp::NONE))),
+            Landmark::Stable => return Ok(Some(at(stable, Timestamp::NONE))),
+            Landmark::Shown => {
+                return Ok(Some(at(
+                    status.view.shown_end(status.span),
+                    Timestamp::NONE,
+                )));
+            }
             Landmark::Time(time) => self.first_at(group, &replica, &status, time).await?,
             Landmark::LatestTime => self.latest(group, &replica, &status).await?,
         };

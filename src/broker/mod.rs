@@ -23,16 +23,19 @@ mod groups;
 mod health;
 mod hosted;
 mod idempotency;
+mod isolation;
 mod key_budget;
 mod lag;
 mod leadership;
 mod leases;
 mod locate;
+mod markers;
 mod members;
 mod moves;
 mod nearby;
 mod nodes;
 mod patterns;
+mod permits;
 mod produce;
 mod quotas;
 mod recovery;
@@ -47,6 +50,7 @@ mod submit;
 mod survey;
 mod sweep;
 mod topics;
+mod transactions;
 mod usage;
 mod users;
 mod watch;
@@ -67,12 +71,14 @@ pub use groups::{GroupView, Progress};
 pub use health::{Health, NodeHealth};
 pub use hosted::Hosted;
 pub use idempotency::IdempotencyKey;
+pub use isolation::Isolation;
 pub use lag::{ClusterFigures, GroupLag};
 pub use leadership::Transfer;
 pub use leases::Standing;
 pub use locate::{Landmark, Located, TermEnd};
 pub use moves::{MoveInfo, Moves};
 pub use nodes::{ClusterView, Fault};
+pub use permits::{Claim, Clearances};
 pub use produce::Appended;
 pub use recovery::{Loss, RecoveryReport};
 pub use rehearsal::CANARY_PREFIX;
@@ -113,6 +119,7 @@ pub struct Shared {
     ledger: figures::Ledger,
     lanes: accumulator::Lanes,
     seats: coordinator::Seats,
+    flights: markers::Flights,
     matcher: patterns::Matcher,
     /// How full the fullest group coordinator was last found.
     coordinator_percent: AtomicUsize,
@@ -158,6 +165,7 @@ impl Broker {
             ledger: Default::default(),
             lanes: Default::default(),
             seats: Default::default(),
+            flights: Default::default(),
             matcher: Default::default(),
             coordinator_percent: AtomicUsize::new(0),
             key_share: AtomicUsize::new(usize::MAX),

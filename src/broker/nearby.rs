@@ -7,7 +7,7 @@ use super::calls::Call;
 use super::fetch::Wanted;
 use super::health::in_sync;
 use super::{Broker, Error, FetchPartition, Landmark, Leader, Located};
-use crate::ids::{GroupId, NodeId, Offset, ReplicaId};
+use crate::ids::{GroupId, NodeId, ReplicaId};
 use crate::partition::{Partition, View};
 use crate::replica::{Input, Replica, Status};
 
@@ -71,13 +71,13 @@ impl Broker {
         &self,
         wanted: &Wanted,
         status: &Status<View>,
-    ) -> Result<Offset, Error> {
+    ) -> Result<Located, Error> {
         let go_to_leader = || self.not_leader(wanted.group, Some(status));
         let leader = status.leader.ok_or_else(go_to_leader)?;
         let call = Call::Locate(wanted.group, Landmark::End, None);
         let answer = self.call::<Option<Located>>(leader.node(), call, Vec::new());
-        let end = answer.await.ok().and_then(|(end, _)| Some(end?.offset));
-        end.filter(|&end| wanted.offset <= end)
+        let end = answer.await.ok().and_then(|(end, _)| end);
+        end.filter(|end| wanted.offset <= end.offset)
             .ok_or_else(go_to_leader)
     }
 }

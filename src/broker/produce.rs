@@ -88,7 +88,8 @@ impl Broker {
             Ok(accepted) => accepted,
             Err(error) => return Either::Left(ready(Err(error))),
         };
-        Either::Right(self.append_here(group, batch, timeout))
+        let request = partition::Request::Append(batch, Timestamp::now());
+        Either::Right(self.append_here(group, request, timeout))
     }
 
     pub(super) fn append(
@@ -98,7 +99,9 @@ impl Broker {
         limit: Duration,
     ) -> impl Future<Output = Result<Appended, Error>> + Send + use<> {
         let append_time = match &request {
-            partition::Request::Append(batch, _) => batch.append_time(),
+            partition::Request::Append(batch, _) | partition::Request::Transactional(batch, ..) => {
+                batch.append_time()
+            }
             _ => None,
         };
         let queued = self.replica(group).and_then(|replica| {
@@ -118,13 +121,12 @@ impl Broker {
         }
     }
 
-    fn append_here(
+    pub(super) fn append_here(
         &self,
         group: GroupId,
-        batch: Batch,
+        request: partition::Request,
         limit: Duration,
     ) -> impl Future<Output = Result<Appended, Error>> + Send + use<> {
-        let request = partition::Request::Append(batch, Timestamp::now());
         let (broker, appended) = (self.clone(), self.append(group, request, limit));
         async move {
             let mut outcome = appended.await;
@@ -136,8 +138,16 @@ impl Broker {
     }
 }
 
-/// Holds a batch to its topic's settings.
+/// Holds a batch that is written outside any transaction to its topic's settings.
 pub(super) fn conform(topic: &Topic, batch: Batch) -> Result<Batch, Error> {
+    if batch.is_transactional() {
+        let why = "a transactional batch must come in a Produce request with its transactional id";
+        return Err(Error::InvalidBatch(why.into()));
+    }
+    conform_to_settings(topic, batch)
+}
+
+pub(super) fn conform_to_settings(topic: &Topic, batch: Batch) -> Result<Batch, Error> {
     let (settings, census) = (&topic.settings, batch.census());
     let (size, limit) = (batch.bytes().len(), settings.max_batch_bytes);
     if size > limit {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 
 use super::calls::Call;
 use super::routing::{PATIENCE, no_leader};
@@ -81,11 +81,7 @@ impl Broker {
     }
 
     pub(super) async fn order_here(&self, group: GroupId, command: Command) -> Result<(), Error> {
-        let replica = self.replica(group)?;
-        let reply = timeout(PATIENCE, replica.request(Request::Order(command))).await;
-        let reply = reply.map_err(|_| Error::OutcomeUnknown)?;
-        reply.map_err(|refusal| self.refused(group, &replica.status(), refusal))??;
-        Ok(())
+        self.ask_partition(group, Request::Order(command)).await
     }
 
     /// Tries once, at whichever node leads.

@@ -52,6 +52,7 @@ impl Group {
     pub fn is_idle_since(&self, time: Timestamp) -> bool {
         self.members.is_empty()
             && self.invited.is_empty()
+            && !self.has_transactions(time)
             && self.offsets.values().all(|committed| committed.at <= time)
     }
 }

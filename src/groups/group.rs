@@ -7,8 +7,9 @@ use minicbor::{Decode, Encode};
 
 use super::denial::roll_call;
 use super::record::Record;
+use super::transactional::Staged;
 use super::{Denial, Member, Who};
-use crate::ids::{LogIndex, Offset, PartitionIndex, Timestamp, TopicId};
+use crate::ids::{LogIndex, Offset, PartitionIndex, ProducerId, Timestamp, TopicId};
 
 /// About what each takes in memory, apart from its texts.
 const GROUP_BYTES: usize = 1 << 10;
@@ -108,6 +109,7 @@ pub struct Group {
     /// Ids that classic members have been given and not yet joined with, and how long each lasts.
     pub(super) invited: BTreeMap<String, Duration>,
     pub offsets: BTreeMap<Slot, Committed>,
+    pub(super) transactions: BTreeMap<ProducerId, Staged>,
 
     // These follow from the rest.
     /// The member that has each instance id.
@@ -118,6 +120,10 @@ pub struct Group {
 }
 
 impl Committed {
+    fn weight_bytes(&self) -> usize {
+        ENTRY_BYTES + self.metadata.len()
+    }
+
     /// Kafka's clients commit -1 to say that they have no place in a partition.
     pub(super) fn place(&self) -> Option<Offset> {
         Some(self.offset).filter(|offset| offset.0 >= 0)
@@ -199,10 +205,12 @@ impl Group {
         let members = self.members.iter();
         let invited = self.invited.iter();
         let offsets = self.offsets.iter();
+        let transactions = self.transactions.iter();
         std::iter::once(Record::Head(Some(self.head.clone())))
             .chain(members.map(|(id, member)| Record::Member(id.clone(), Some(member.clone()))))
             .chain(invited.map(|(id, lasts)| Record::Invitation(id.clone(), Some(*lasts))))
             .chain(offsets.map(|(slot, offset)| Record::Offset(*slot, Some(offset.clone()))))
+            .chain(transactions.map(|(id, staged)| Record::Transaction(*id, Some(staged.clone()))))
     }
 
     pub(super) fn replay(&mut self, record: Record) {
@@ -219,8 +227,13 @@ impl Group {
                 set(&mut self.invited, id, lasts, |_| weight_bytes)
             }
             Record::Offset(slot, committed) => {
-                let weight = |committed: &Committed| ENTRY_BYTES + committed.metadata.len();
-                set(&mut self.offsets, slot, committed, weight)
+                set(&mut self.offsets, slot, committed, Committed::weight_bytes)
+            }
+            Record::Transaction(producer, staged) => {
+                set(&mut self.transactions, producer, staged, |staged| {
+                    let weights = staged.offsets.values().map(Committed::weight_bytes);
+                    ENTRY_BYTES + weights.sum::<usize>()
+                })
             }
         };
         self.weight_bytes = self.weight_bytes + after_bytes - before_bytes;

@@ -108,7 +108,9 @@ impl Coordinator {
             let record: Record = decoder.decode()?;
             let value = (!record.is_removal()).then(|| payload.slice(start..decoder.position()));
             self.changed.insert(record.key(group), value);
-            if self.drafted.is_some() && !matches!(record, Record::Offset(..)) {
+            if self.drafted.is_some()
+                && !matches!(record, Record::Offset(..) | Record::Transaction(..))
+            {
                 self.applied.stirred.lock().insert(group.into());
                 self.applied.bell.notify_one();
             }

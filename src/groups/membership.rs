@@ -49,6 +49,9 @@ impl Action for Delete {
         for slot in Vec::from_iter(group.offsets.keys().copied()) {
             group.emit(Record::Offset(slot, None));
         }
+        for producer in Vec::from_iter(group.transactions.keys().copied()) {
+            group.emit(Record::Transaction(producer, None));
+        }
         group.emit(Record::Head(None));
         Ok(())
     }

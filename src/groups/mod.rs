@@ -1,5 +1,5 @@
 //! Consumer groups: the state machine of one coordinator, and its leader's timers. Uses `replica`,
-//! `storage` and `ids`.
+//! `record`, `storage` and `ids`.
 //!
 //! An [`Action`] looks at a group and emits records, and replaying records is the only way that a
 //! group changes. Members, generations, assignments and offsets are all replicated. When each
@@ -27,6 +27,7 @@ mod summary;
 #[cfg(test)]
 mod tests;
 mod timers;
+pub mod transactional;
 
 pub use assignor::Assignor;
 pub use catalog::{Catalog, Listing};

@@ -8,6 +8,7 @@ use super::member::Consumer;
 use super::record::Record;
 use super::state::Edit;
 use super::subscription::Subscriptions;
+use super::transactional::supersede;
 use super::{
     Action, Catalog, Committed, Denial, Group, Member, Phase, Protocol, Slot, Who, embedded, limits,
 };
@@ -53,7 +54,7 @@ impl Mark {
         }
     }
 
-    fn check(&self, group: &Edit<'_>) -> Result<(), Denial> {
+    pub(super) fn check(&self, group: &Edit<'_>) -> Result<(), Denial> {
         check_slot(self.slot, group.catalog)?;
         if self.metadata.len() > limits::OFFSET_METADATA_BYTES {
             return Err(Denial::MetadataTooLarge);
@@ -64,18 +65,22 @@ impl Mark {
         }
     }
 
-    fn write(self, group: &mut Edit<'_>) {
-        if !group.exists {
-            group.change_head(|_| {});
-        }
-        let committed = Committed {
+    pub(super) fn committed(self, group: &Edit<'_>) -> Committed {
+        Committed {
             offset: self.offset,
             leader_epoch: self.leader_epoch,
             metadata: self.metadata,
             at: group.now,
             listed_in: group.catalog.version(),
-        };
-        group.emit(Record::Offset(self.slot, Some(committed)));
+        }
+    }
+
+    fn write(self, group: &mut Edit<'_>) {
+        if !group.exists {
+            group.change_head(|_| {});
+        }
+        supersede(group, self.slot);
+        group.emit(Record::Offset(self.slot, Some(self.committed(group))));
     }
 }
 
@@ -109,7 +114,7 @@ impl Action for Commit {
 }
 
 impl Commit {
-    fn check_sender(&self, group: &Group) -> Result<(), Denial> {
+    pub(super) fn check_sender(&self, group: &Group) -> Result<(), Denial> {
         let who = &self.who;
         if who.epoch < 0 && group.members.is_empty() {
             return Ok(());
@@ -174,6 +179,7 @@ impl Action for Forget {
             {
                 return Err(Denial::Subscribed);
             }
+            supersede(group, slot);
             if group.offsets.contains_key(&slot) {
                 group.emit(Record::Offset(slot, None));
             }

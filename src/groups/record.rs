@@ -1,7 +1,7 @@
 //! The records that make up a group, and the keys that a checkpoint keeps them under.
 //!
-//! A key is the group's name after its length in two bytes, then a tag, then a member's id or a
-//! topic's id and a partition. Its value is the last record for it.
+//! A key is the group's name after its length in two bytes, then a tag, then a member's id, a
+//! topic's id and a partition, or a producer's id. Its value is the last record for it.
 
 use std::time::Duration;
 
@@ -9,12 +9,15 @@ use bytes::{BufMut, Bytes};
 use minicbor::{Decode, Encode};
 
 use super::group::Head;
+use super::transactional::Staged;
 use super::{Committed, Member, Slot};
+use crate::ids::ProducerId;
 
 const HEAD: u8 = 0;
 const MEMBER: u8 = 1;
 const INVITATION: u8 = 2;
 const OFFSET: u8 = 3;
+const TRANSACTION: u8 = 4;
 
 /// Sets one part of a group or, with `None`, removes it. The head comes first and goes last.
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
@@ -27,6 +30,8 @@ pub(super) enum Record {
     Invitation(#[n(0)] String, #[n(1)] Option<Duration>),
     #[n(3)]
     Offset(#[n(0)] Slot, #[n(1)] Option<Committed>),
+    #[n(4)]
+    Transaction(#[n(0)] ProducerId, #[n(1)] Option<Staged>),
 }
 
 impl Record {
@@ -37,6 +42,7 @@ impl Record {
                 | Self::Member(_, None)
                 | Self::Invitation(_, None)
                 | Self::Offset(_, None)
+                | Self::Transaction(_, None)
         )
     }
 
@@ -46,6 +52,7 @@ impl Record {
             Self::Member(id, _) => (MEMBER, id.as_bytes(), None),
             Self::Invitation(id, _) => (INVITATION, id.as_bytes(), None),
             Self::Offset(slot, _) => (OFFSET, &slot.topic.0[..], Some(slot.partition.0)),
+            Self::Transaction(producer, _) => (TRANSACTION, &producer.0.to_be_bytes()[..], None),
         };
         let mut key = Vec::with_capacity(group.len() + id.len() + 7);
         key.put_u16(group.len() as u16);

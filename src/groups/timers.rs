@@ -73,7 +73,7 @@ impl Action for Alarm {
                 for slot in group.orphans(group.catalog) {
                     group.emit(Record::Offset(slot, None));
                 }
-                if is_unused(group) {
+                if is_unused(group) && !group.has_transactions(group.now) {
                     Delete.handle(group)?;
                 }
             }

@@ -165,14 +165,14 @@ pub async fn resolve(
     match start {
         Start::Offset(offset) => Ok(offset),
         Start::Beginning => edge(Landmark::Start).await,
-        Start::End => edge(Landmark::End).await,
+        Start::End => edge(Landmark::Stable).await,
         Start::Last(count) => {
-            let (start, end) = bounds(caller, topic, partition).await?;
+            let (start, end) = (edge(Landmark::Start).await?, edge(Landmark::Shown).await?);
             Ok(start.max(Offset(end.0 - count)))
         }
         Start::Time(time) => {
             // The end comes first, or a record that arrived between the two would be skipped.
-            let end = edge(Landmark::End).await?;
+            let end = edge(Landmark::Stable).await?;
             Ok(locate(caller, topic, partition, Landmark::Time(time))
                 .await?
                 .unwrap_or(end))

@@ -58,9 +58,9 @@ impl From<Error> for Failure {
             Error::OverQuota { .. } => (429, OVER_QUOTA, "Try again, or ask an admin for more."),
             Error::TooLarge(_) => (413, "too_large", "Send less at once, or raise the limit."),
             Error::OffsetOutOfRange { .. } => (416, "offset_out_of_range", DESCRIBE),
-            Error::OutOfOrderSequence { .. } | Error::StaleProducerEpoch => {
-                (409, "producer_conflict", "Start a new producer.")
-            }
+            Error::OutOfOrderSequence { .. }
+            | Error::StaleProducerEpoch
+            | Error::Transaction(_) => (409, "producer_conflict", "Start a new producer."),
             Error::Group(denial) => of_group(denial),
             Error::KeyReused | Error::OtherLayout(_) => {
                 (422, "key_reused", "Give each request a key of its own.")

@@ -11,7 +11,7 @@ use super::caller::QUOTA_CLIENT;
 use super::offload::{self, Work};
 use super::{Failure, transfer};
 use crate::auth::Direction;
-use crate::broker::{Error, FetchPartition, Lease, Reach, Topic};
+use crate::broker::{Error, FetchPartition, Isolation, Lease, Reach, Topic};
 use crate::ids::{Offset, PartitionIndex};
 use crate::record::{Batch, BatchError, Unpacked};
 
@@ -97,6 +97,7 @@ pub async fn load<T: Send + 'static>(
         term: None,
         last_fetched_term: None,
         rack: None,
+        isolation: Isolation::Committed,
     }));
     let quota_bytes = broker
         .await_quota(who, QUOTA_CLIENT, Direction::Consume)
@@ -158,7 +159,7 @@ async fn fetch(
         Ok(Stored {
             partition,
             offset,
-            end: fetched.high_watermark,
+            end: fetched.end,
             batches,
         })
     });

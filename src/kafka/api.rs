@@ -2,13 +2,18 @@
 
 use futures_util::future::BoxFuture;
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::api_versions_response::ApiVersion;
+use kafka_protocol::messages::api_versions_response::{
+    ApiVersion, FinalizedFeatureKey, SupportedFeatureKey,
+};
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Message, Request, VersionRange};
 
 use super::Closed;
 use super::call::Call;
 use super::outbox::Reply;
+
+/// Each feature has one level, which never changes.
+const FEATURES: &[(&str, i16)] = &[("transaction.version", 2)];
 
 /// What remains to be done for a request.
 pub type Work = BoxFuture<'static, Result<Reply, Closed>>;
@@ -33,7 +38,7 @@ pub enum Start {
     Solitary(fn(Call) -> Work),
 }
 
-pub static APIS: [Api; 43] = [
+pub static APIS: [Api; 50] = [
     Api::new::<ProduceRequest>("Produce", Start::Produce),
     Api::solitary::<FetchRequest>("Fetch"),
     Api::solitary::<ListOffsetsRequest>("ListOffsets"),
@@ -75,6 +80,14 @@ pub static APIS: [Api; 43] = [
     Api::solitary::<AlterPartitionReassignmentsRequest>("AlterPartitionReassignments"),
     Api::solitary::<ListPartitionReassignmentsRequest>("ListPartitionReassignments"),
     Api::solitary::<InitProducerIdRequest>("InitProducerId"),
+    // Later versions are what Kafka's brokers send to each other.
+    Api::solitary::<AddPartitionsToTxnRequest>("AddPartitionsToTxn").up_to(3),
+    Api::solitary::<AddOffsetsToTxnRequest>("AddOffsetsToTxn"),
+    Api::solitary::<TxnOffsetCommitRequest>("TxnOffsetCommit"),
+    Api::solitary::<EndTxnRequest>("EndTxn"),
+    Api::solitary::<ListTransactionsRequest>("ListTransactions"),
+    Api::solitary::<DescribeTransactionsRequest>("DescribeTransactions"),
+    Api::solitary::<DescribeProducersRequest>("DescribeProducers"),
     Api::solitary::<OffsetForLeaderEpochRequest>("OffsetForLeaderEpoch"),
     Api::solitary::<DescribeClusterRequest>("DescribeCluster"),
 ];
@@ -91,6 +104,11 @@ impl Api {
 
     const fn solitary<R: Answer>(name: &'static str) -> Self {
         Self::new::<R>(name, Start::Solitary(answer::<R>))
+    }
+
+    const fn up_to(mut self, version: i16) -> Self {
+        self.versions.max = version;
+        self
     }
 
     /// Kafka too closes the connection of a client that ignores the advertised versions.
@@ -140,7 +158,19 @@ fn negotiate(mut call: Call) -> Work {
 }
 
 fn table() -> ApiVersionsResponse {
-    ApiVersionsResponse::default().with_api_keys(APIS.iter().map(Api::advertised).collect())
+    let supported = FEATURES.iter().map(|&(name, level)| {
+        let feature = SupportedFeatureKey::default().with_name(name.into());
+        feature.with_min_version(level).with_max_version(level)
+    });
+    let finalized = FEATURES.iter().map(|&(name, level)| {
+        let feature = FinalizedFeatureKey::default().with_name(name.into());
+        (feature.with_min_version_level(level)).with_max_version_level(level)
+    });
+    ApiVersionsResponse::default()
+        .with_api_keys(APIS.iter().map(Api::advertised).collect())
+        .with_supported_features(supported.collect())
+        .with_finalized_features(finalized.collect())
+        .with_finalized_features_epoch(0)
 }
 
 impl Answer for ApiVersionsRequest {

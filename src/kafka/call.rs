@@ -9,6 +9,7 @@ use futures_util::FutureExt;
 use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::{Encodable, HeaderVersion, Request, StrBytes};
 use metrics::{Counter, Histogram, counter, histogram};
+use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use tokio::sync::watch;
 use uuid::Uuid;
@@ -17,6 +18,7 @@ use super::api::{APIS, Api};
 use super::decode::decode;
 use super::encode::encode;
 use super::inbox::Frame;
+use super::nudges::Nudges;
 use super::outbox::Reply;
 use super::sessions::Sessions;
 use super::{Closed, codes};
@@ -34,6 +36,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(20);
 pub struct Shared {
     pub broker: Broker,
     sessions: Sessions,
+    nudges: Mutex<Nudges>,
     closing: watch::Receiver<bool>,
     meters: FxHashMap<i16, Meters>,
 }
@@ -51,6 +54,7 @@ impl Shared {
         };
         Self {
             sessions: Sessions::new(broker.settings()),
+            nudges: Mutex::default(),
             broker,
             closing,
             meters: APIS.iter().map(|api| (api.key, meters(api))).collect(),
@@ -104,6 +108,10 @@ impl Call {
             id: self.client_id.as_deref().unwrap_or_default().to_owned(),
             host: self.host.to_string(),
         }
+    }
+
+    pub fn nudges(&self) -> &Mutex<Nudges> {
+        &self.shared.nudges
     }
 
     pub fn sessions(&self) -> &Sessions {

@@ -5,9 +5,10 @@ use kafka_protocol::messages::{ApiKey, BrokerId};
 use kafka_protocol::protocol::StrBytes;
 
 use crate::auth::{self, ResourceType};
-use crate::broker::{Error, Leader};
+use crate::broker::{Error, Isolation, Leader};
 use crate::groups::Denial;
 use crate::ids::{NodeId, Term};
+use crate::transactions;
 
 /// A longer message would not fit the protocol's strings, and mostly quotes the client.
 const MESSAGE_BYTES: usize = 1000;
@@ -28,7 +29,7 @@ pub fn of(error: &Error, api_key: i16) -> Code {
             | ApiKey::AlterConfigs
             | ApiKey::IncrementalAlterConfigs,
         ) => (Code::NotController, Code::RequestTimedOut),
-        Ok(ApiKey::InitProducerId) => (
+        Ok(ApiKey::InitProducerId) if !matches!(error, Error::NotLeader(_)) => (
             Code::CoordinatorLoadInProgress,
             Code::CoordinatorLoadInProgress,
         ),
@@ -46,6 +47,13 @@ pub fn of(error: &Error, api_key: i16) -> Code {
             | ApiKey::ListGroups
             | ApiKey::DeleteGroups
             | ApiKey::OffsetDelete
+            | ApiKey::InitProducerId
+            | ApiKey::AddPartitionsToTxn
+            | ApiKey::AddOffsetsToTxn
+            | ApiKey::TxnOffsetCommit
+            | ApiKey::EndTxn
+            | ApiKey::ListTransactions
+            | ApiKey::DescribeTransactions
             | ApiKey::ConsumerGroupHeartbeat
             | ApiKey::ConsumerGroupDescribe,
         ) => match error {
@@ -98,6 +106,7 @@ pub fn of(error: &Error, api_key: i16) -> Code {
         | Error::UnexpectedOffset { .. } => Code::InvalidRequest,
         Error::StaleProducerEpoch => Code::InvalidProducerEpoch,
         Error::Group(denial) => of_group(denial),
+        Error::Transaction(denial) => of_transaction(*denial, api_key),
         Error::NotLeader(_) | Error::Unavailable(_) => not_done,
         Error::FencedTerm(_) => Code::FencedLeaderEpoch,
         Error::UnknownTerm => Code::UnknownLeaderEpoch,
@@ -133,6 +142,25 @@ fn of_group(denial: &Denial) -> Code {
     }
 }
 
+fn of_transaction(denial: transactions::Denial, api_key: i16) -> Code {
+    use transactions::Denial::*;
+    match (denial, ApiKey::try_from(api_key)) {
+        (InvalidId, _) => Code::InvalidRequest,
+        (InvalidTimeout, _) => Code::InvalidTransactionTimeout,
+        (UnknownId, _) => Code::TransactionalIdNotFound,
+        (UnknownProducer, _) => Code::InvalidProducerIdMapping,
+        (Fenced, Ok(ApiKey::Produce | ApiKey::TxnOffsetCommit)) => Code::InvalidProducerEpoch,
+        (Fenced, _) => Code::ProducerFenced,
+        (WrongState | OutsideTransaction, _) => Code::InvalidTxnState,
+        (NotEnrolled, _) => Code::TransactionAbortable,
+        (Full, _) => Code::PolicyViolation,
+        // Producers retry it without looking for another leader.
+        (Busy | Unconfirmed | NeedsProducerId, Ok(ApiKey::Produce)) => Code::NotEnoughReplicas,
+        (Busy, _) => Code::ConcurrentTransactions,
+        (Unconfirmed | NeedsProducerId, _) => Code::CoordinatorLoadInProgress,
+    }
+}
+
 pub fn message(error: &Error) -> Option<StrBytes> {
     let mut text = error.to_string();
     while text.len() > MESSAGE_BYTES {
@@ -155,6 +183,13 @@ pub fn broker_id(node: NodeId) -> BrokerId {
 
 pub fn epoch(term: Term) -> i32 {
     i32::try_from(term.0).unwrap_or(i32::MAX)
+}
+
+pub fn isolation(level: i8) -> Isolation {
+    match level {
+        0 => Isolation::Uncommitted,
+        _ => Isolation::Listed,
+    }
 }
 
 /// A client sends -1 where it knows no epoch.

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 
+use kafka_protocol::ResponseError;
 use kafka_protocol::messages::offset_commit_response::{
     OffsetCommitResponsePartition, OffsetCommitResponseTopic,
 };
@@ -170,7 +171,9 @@ impl Answer for OffsetFetchRequest {
                 .iter()
                 .filter(|asked| seen.insert(&asked.group_id))
             {
-                response.groups.push(fetch(call, asked).await);
+                response
+                    .groups
+                    .push(fetch(call, asked, self.require_stable).await);
             }
             return call.reply(&response);
         }
@@ -185,10 +188,15 @@ impl Answer for OffsetFetchRequest {
         let asked = OffsetFetchRequestGroup::default()
             .with_group_id(self.group_id)
             .with_topics(topics);
-        let mut found = fetch(call, &asked).await;
+        let mut found = fetch(call, &asked, self.require_stable).await;
         let code = found.error_code;
         if code != 0 && call.version < FIRST_FETCH_WITH_OWN_ERROR {
-            found.topics = offsets(call, &Group::default(), asked.topics.iter().flatten());
+            found.topics = offsets(
+                call,
+                &Group::default(),
+                false,
+                asked.topics.iter().flatten(),
+            );
         }
         let topics = found.topics.into_iter().map(|topic| {
             let partitions = topic.partitions.into_iter().map(|own| {
@@ -207,7 +215,11 @@ impl Answer for OffsetFetchRequest {
     }
 }
 
-async fn fetch(call: &Call, asked: &OffsetFetchRequestGroup) -> OffsetFetchResponseGroup {
+async fn fetch(
+    call: &Call,
+    asked: &OffsetFetchRequestGroup,
+    wants_stable: bool,
+) -> OffsetFetchResponseGroup {
     let response = OffsetFetchResponseGroup::default().with_group_id(asked.group_id.clone());
     let reader = who(
         asked.member_id.as_deref().unwrap_or_default(),
@@ -225,8 +237,8 @@ async fn fetch(call: &Call, asked: &OffsetFetchRequestGroup) -> OffsetFetchRespo
         Err(error) => return response.with_error_code(call.fail(&error)),
     };
     response.with_topics(match &asked.topics {
-        Some(topics) => offsets(call, &group, topics.iter()),
-        None => offsets(call, &group, everything(call, &group).iter()),
+        Some(topics) => offsets(call, &group, wants_stable, topics.iter()),
+        None => offsets(call, &group, wants_stable, everything(call, &group).iter()),
     })
 }
 
@@ -248,10 +260,12 @@ fn everything(call: &Call, group: &Group) -> Vec<OffsetFetchRequestTopics> {
 fn offsets<'a>(
     call: &Call,
     group: &Group,
+    wants_stable: bool,
     asked: impl Iterator<Item = &'a OffsetFetchRequestTopics>,
 ) -> Vec<OffsetFetchResponseTopics> {
     let by_name = call.version < FIRST_WITH_TOPIC_IDS;
     let mut told = BTreeSet::new();
+    let unstable = BTreeSet::from_iter(group.unstable().filter(|_| wants_stable));
     let topics = asked.map(|sent| {
         let topic = call.topic(by_name.then_some(&sent.name), sent.topic_id);
         let partitions = sent.partition_indexes.iter().filter_map(|&index| {
@@ -259,6 +273,9 @@ fn offsets<'a>(
             let slot = topic.as_ref().ok().map(|topic| slot(topic, index));
             Some(
                 match (slot.and_then(|slot| group.offsets.get(&slot)), &topic) {
+                    _ if slot.is_some_and(|slot| unstable.contains(&slot)) => answer
+                        .with_committed_offset(-1)
+                        .with_error_code(call.refuse(ResponseError::UnstableOffsetCommit)),
                     (Some(_), _) if !told.insert(slot) => return None,
                     (Some(known), _) => answer
                         .with_committed_offset(known.offset.0)

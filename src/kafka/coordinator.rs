@@ -15,13 +15,15 @@ use super::call::Call;
 use super::codes;
 use super::metadata::Endpoint;
 use super::outbox::Reply;
+use super::transactions::{fail, identity};
+use crate::broker::Error;
 use crate::ids::Service;
+use crate::transactions::Identity;
 
 const FIRST_WITH_MANY_KEYS: i16 = 4;
 const GROUP: i8 = 0;
 const TRANSACTION: i8 = 1;
-/// On any code but an authorisation failure, librdkafka retries in silence.
-const NO_TRANSACTIONS: ResponseError = ResponseError::TransactionalIdAuthorizationFailed;
+const FIRST_INIT_WITH_FENCED: i16 = 4;
 /// Clients back off after an answer that names no coordinator, so waiting is quicker.
 const ELECTION_HOLD: Duration = Duration::from_secs(1);
 
@@ -57,10 +59,7 @@ async fn find(call: &Call, key_type: i8, key: &str, deadline: Instant) -> Coordi
     };
     let service = match key_type {
         GROUP => Service::Groups,
-        TRANSACTION => {
-            let why = "Plait does not support transactions: unset transactional.id";
-            return refusal(call.refuse(NO_TRANSACTIONS), Some(why.into()));
-        }
+        TRANSACTION => Service::Transactions,
         _ => {
             let why = "Plait has no such kind of coordinator";
             return refusal(call.refuse(ResponseError::InvalidRequest), Some(why.into()));
@@ -88,18 +87,32 @@ impl Answer for InitProducerIdRequest {
     async fn answer(self, call: &Call) -> Result<Reply, Closed> {
         // As in Kafka, a producer without a transactional id gets a new id, even if it has one.
         let half_known = (self.producer_id.0 == -1) != (self.producer_epoch == -1);
+        let held =
+            (self.producer_id.0 != -1).then(|| identity(self.producer_id, self.producer_epoch));
+        let timeout = Duration::from_millis(self.transaction_timeout_ms.max(0) as u64);
+        let (broker, who) = (call.broker(), &call.who);
         let issued = match self.transactional_id {
-            _ if half_known => Err(call.refuse(ResponseError::InvalidRequest)),
-            Some(id) if id.is_empty() => Err(call.refuse(ResponseError::InvalidRequest)),
-            Some(_) => Err(call.refuse(NO_TRANSACTIONS)),
+            _ if half_known => Err(Error::InvalidRequest("the id or epoch is missing".into())),
+            Some(id) => {
+                let issued = broker.init_transactions(who, &id, timeout, held).await;
+                if issued.is_ok() && held.is_none() {
+                    let sessions = broker.hosted().site.sessions.load();
+                    call.nudges().lock().started(&sessions.trusted, &id);
+                }
+                issued
+            }
             None => {
-                (call.broker().new_producer_id(&call.who).await).map_err(|error| call.fail(&error))
+                (broker.new_producer_id(who).await).map(|producer| Identity { producer, epoch: 0 })
             }
         };
         let response = InitProducerIdResponse::default();
         call.reply(&match issued {
-            Ok(id) => response.with_producer_id(ProducerId(id.0)),
-            Err(code) => response.with_error_code(code).with_producer_epoch(-1),
+            Ok(own) => response
+                .with_producer_id(ProducerId(own.producer.0))
+                .with_producer_epoch(own.epoch),
+            Err(error) => response
+                .with_error_code(fail(call, &error, FIRST_INIT_WITH_FENCED))
+                .with_producer_epoch(-1),
         })
     }
 }

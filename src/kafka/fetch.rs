@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use kafka_protocol::messages::fetch_response::{
-    FetchableTopicResponse, NodeEndpoint, PartitionData,
+    AbortedTransaction, FetchableTopicResponse, NodeEndpoint, PartitionData,
 };
 use kafka_protocol::messages::{FetchRequest, FetchResponse};
 use tokio::time::sleep;
@@ -17,10 +17,9 @@ use super::outbox::Reply;
 use super::session::{Key, Outcome, Session, size};
 use super::{Closed, codes};
 use crate::auth::Direction;
-use crate::broker::{Error, FetchPartition, Fetched, Lease, Reach, Watch};
+use crate::broker::{Error, FetchPartition, Fetched, Isolation, Lease, Reach, Watch};
 
 const FIRST_WITH_HINTS: i16 = 16;
-const READ_COMMITTED: i8 = 1;
 /// The epochs of a request that names all its partitions, and does or does not want a session.
 const OPENING: i32 = 0;
 const SESSIONLESS: i32 = -1;
@@ -53,7 +52,7 @@ impl Answer for FetchRequest {
         };
         let (min_bytes, max_bytes) = (size(self.min_bytes), size(self.max_bytes).min(quota_bytes));
         let max_wait = Duration::from_millis(self.max_wait_ms.max(0) as u64).min(LONGEST_POLL);
-        let reads_committed = self.isolation_level == READ_COMMITTED;
+        let reads_committed = codes::isolation(self.isolation_level) == Isolation::Listed;
         session.update(call, self);
         let max_wait = match session.may_wait() {
             true => max_wait,
@@ -144,9 +143,13 @@ fn respond(
         match outcome {
             Outcome::Read(Ok(fetched)) => {
                 answer.high_watermark = fetched.high_watermark.0;
-                answer.last_stable_offset = fetched.high_watermark.0;
+                answer.last_stable_offset = fetched.stable_offset.0;
                 answer.log_start_offset = fetched.start_offset.0;
-                answer.aborted_transactions = reads_committed.then(Vec::new);
+                let aborted = fetched.aborted.iter().map(|(first, producer)| {
+                    let abort = AbortedTransaction::default().with_first_offset(first.0);
+                    abort.with_producer_id(producer.0.into())
+                });
+                answer.aborted_transactions = reads_committed.then(|| aborted.collect());
                 if let Some(diverged) = fetched.diverged {
                     answer.diverging_epoch.epoch = codes::epoch(diverged.term);
                     answer.diverging_epoch.end_offset = diverged.end_offset.0;

@@ -24,6 +24,7 @@ mod inbox;
 mod listener;
 mod membership;
 mod metadata;
+mod nudges;
 mod offsets;
 mod outbox;
 mod partitions;
@@ -34,6 +35,8 @@ mod sasl;
 mod session;
 mod sessions;
 mod topics;
+mod transactions;
+mod transactors;
 
 pub use listener::serve;
 

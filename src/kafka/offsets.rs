@@ -23,7 +23,7 @@ use super::api::Answer;
 use super::call::Call;
 use super::outbox::Reply;
 use super::{Closed, codes};
-use crate::broker::{Error, Landmark, Located, Reach, TermEnd, Topic, TopicRef};
+use crate::broker::{Error, Isolation, Landmark, Located, Reach, TermEnd, Topic, TopicRef};
 use crate::ids::{PartitionIndex, Timestamp};
 
 const FIRST_WITH_EPOCHS: i16 = 4;
@@ -48,6 +48,7 @@ impl Answer for ListOffsetsRequest {
                     .or_default() += 1;
             }
         }
+        let is_listed = codes::isolation(self.isolation_level) == Isolation::Listed;
         let mut response = ListOffsetsResponse::default();
         for asked in &self.topics {
             let topic = call.broker().topic(&call.who, TopicRef::Name(&asked.name));
@@ -55,7 +56,7 @@ impl Answer for ListOffsetsRequest {
             let (topic, mentions) = (&topic, &mentions);
             let found = in_waves(&asked.partitions, |sent| async move {
                 match mentions[&(&asked.name, sent.partition_index)] {
-                    1 => locate(call, topic, sent).await,
+                    1 => locate(call, topic, sent, is_listed).await,
                     _ => Err(call.refuse(ResponseError::InvalidRequest)),
                 }
             });
@@ -98,9 +99,11 @@ async fn locate(
     call: &Call,
     topic: &Result<Arc<Topic>, Error>,
     sent: &ListOffsetsPartition,
+    reads_committed: bool,
 ) -> Result<Option<Located>, i16> {
     let (landmark, tiered) = match (sent.timestamp, call.version) {
         (millis @ 0.., _) => (Landmark::Time(Timestamp(millis)), false),
+        (LATEST, _) if reads_committed => (Landmark::Stable, false),
         (LATEST, _) => (Landmark::End, false),
         (EARLIEST, _) | (EARLIEST_LOCAL, 8..) => (Landmark::Start, false),
         (MAX_TIMESTAMP, 7..) => (Landmark::LatestTime, false),
@@ -113,7 +116,9 @@ async fn locate(
     let term = codes::term(sent.current_leader_epoch);
     let located = (call.broker()).locate(&call.who, topic, partition, landmark, term, Reach::Here);
     let located = located.await.map_err(|error| call.fail(&error))?;
-    Ok(located.filter(|_| !tiered))
+    let finds_a_record = matches!(landmark, Landmark::Time(_) | Landmark::LatestTime);
+    let is_hidden = |it: &Located| finds_a_record && reads_committed && it.offset >= it.stable;
+    Ok(located.filter(|it| !tiered && !is_hidden(it)))
 }
 
 impl Answer for OffsetForLeaderEpochRequest {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::future::join_all;
+use futures_util::future::{Either, join_all};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::produce_response::{
     NodeEndpoint, PartitionProduceResponse, TopicProduceResponse,
@@ -17,15 +17,20 @@ use super::metadata::endpoints;
 use super::outbox::Reply;
 use super::{Closed, codes};
 use crate::auth::{Direction, Operation};
-use crate::broker::{Appended, Error, Topic};
+use crate::broker::{Appended, Claim, Clearances, Error, Topic};
 use crate::ids::PartitionIndex;
 use crate::record::{Batch, Codec};
+use crate::transactions::Denial;
 
 const FIRST_WITH_ZSTD: i16 = 7;
 const FIRST_WITH_HINTS: i16 = 10;
+const FIRST_WITH_ABORTABLE: i16 = 11;
+const FIRST_THAT_ENROLS: i16 = 12;
 const FIRST_WITH_TOPIC_IDS: i16 = 13;
 /// Kafka applies a request's timeout only to `acks=all`, so other clients may send any.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+
+type Checked = Result<(Arc<Topic>, PartitionIndex, Batch), Failure>;
 
 enum Failure {
     Broker(Error),
@@ -62,11 +67,29 @@ pub async fn queue(mut call: Call) -> Result<Work, Closed> {
         response.responses.push(answer);
     }
 
-    let mut appends = Vec::with_capacity(checks.len());
-    for checked in join_all(checks).await {
-        let queued = checked.map(|(topic, partition, batch)| {
-            let broker = call.broker();
-            broker.produce(&call.who, &topic, partition, batch, timeout)
+    let checked = join_all(checks).await;
+    let cleared = match request.transactional_id {
+        Some(id) => Box::pin(clear(&call, id.to_string(), &checked)).await,
+        None => None,
+    };
+    let mut appends = Vec::with_capacity(checked.len());
+    for checked in checked {
+        let queued = checked.and_then(|(topic, partition, batch)| {
+            let (broker, who) = (call.broker(), &call.who);
+            if !batch.is_transactional() {
+                return Ok(Either::Left(
+                    broker.produce(who, &topic, partition, batch, timeout),
+                ));
+            }
+            let unnamed = Failure::Protocol(ResponseError::TransactionalIdAuthorizationFailed);
+            let cleared = cleared.as_ref().ok_or(unnamed)?.as_ref();
+            let cleared = cleared.map_err(|error| Failure::Broker(error.clone()))?;
+            Ok(Either::Right(broker.produce_in(
+                who,
+                cleared,
+                (topic, partition, batch),
+                timeout,
+            )))
         });
         appends.push(async move { queued?.await.map_err(Failure::Broker) });
     }
@@ -81,13 +104,34 @@ pub async fn queue(mut call: Call) -> Result<Work, Closed> {
     }))
 }
 
+/// `None` if no batch is transactional.
+async fn clear(call: &Call, id: String, checked: &[Checked]) -> Option<Result<Clearances, Error>> {
+    let batches = checked
+        .iter()
+        .flatten()
+        .filter_map(|(topic, partition, batch)| {
+            let sequence = batch
+                .header()
+                .sequence
+                .filter(|_| batch.is_transactional())?;
+            Some((&**topic, *partition, sequence))
+        });
+    let batches = Vec::from_iter(batches);
+    let claim = Claim {
+        id,
+        by: batches.first()?.2.into(),
+        enrols: call.version >= FIRST_THAT_ENROLS,
+    };
+    Some(call.broker().clear_batches(&call.who, claim, batches).await)
+}
+
 async fn check(
     call: &Call,
     acks: i16,
     topic: Result<Arc<Topic>, Error>,
     partition: i32,
     records: Bytes,
-) -> Result<(Arc<Topic>, PartitionIndex, Batch), Failure> {
+) -> Checked {
     if !(-1..=1).contains(&acks) {
         return Err(Failure::Protocol(ResponseError::InvalidRequiredAcks));
     }
@@ -119,7 +163,13 @@ fn fill_in(call: &Call, response: &mut ProduceResponse, outcomes: Vec<Result<App
             }
             Err(Failure::Protocol(error)) => answer.error_code = call.refuse(error),
             Err(Failure::Broker(error)) => {
-                answer.error_code = call.fail(&error);
+                let is_old = call.version < FIRST_WITH_ABORTABLE;
+                answer.error_code = match error {
+                    Error::Transaction(Denial::NotEnrolled) if is_old => {
+                        call.refuse(ResponseError::InvalidTxnState)
+                    }
+                    _ => call.fail(&error),
+                };
                 answer.error_message = codes::message(&error);
                 let hint = codes::leader_hint(&error).filter(|_| call.version >= FIRST_WITH_HINTS);
                 if let Some(leader) = hint {

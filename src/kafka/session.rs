@@ -12,7 +12,7 @@ use uuid::Uuid;
 
 use super::call::Call;
 use super::codes;
-use crate::broker::{Error, FetchPartition, Fetched, Topic, Watch};
+use crate::broker::{Error, FetchPartition, Fetched, Isolation, Topic, Watch};
 use crate::ids::{GroupId, Offset, PartitionIndex, Term};
 
 const FIRST_WITH_TOPIC_IDS: i16 = 13;
@@ -42,6 +42,7 @@ pub struct Session {
     pub owner: String,
     uses_ids: bool,
     rack: Option<Arc<str>>,
+    isolation: Isolation,
     topics: Vec<Named>,
     topic_numbers: HashMap<Named, u32>,
     topic_bytes: usize,
@@ -59,8 +60,8 @@ struct Slot {
     found: Option<(Arc<Topic>, GroupId)>,
     /// The lowest is read first. A partition that gives records goes to the back.
     turn: u64,
-    /// The start and the high watermark that the client last heard.
-    told: Option<(Offset, Offset)>,
+    /// The start, last stable offset and high watermark that the client last heard.
+    told: Option<[Offset; 3]>,
     is_doubtful: bool,
 }
 
@@ -77,7 +78,13 @@ pub fn size(bytes: i32) -> usize {
 }
 
 impl Place {
-    fn of(self, topic: &Arc<Topic>, key: Key, rack: &Option<Arc<str>>) -> FetchPartition {
+    fn of(
+        self,
+        topic: &Arc<Topic>,
+        key: Key,
+        rack: &Option<Arc<str>>,
+        isolation: Isolation,
+    ) -> FetchPartition {
         FetchPartition {
             topic: topic.clone(),
             partition: PartitionIndex(key.partition),
@@ -86,6 +93,7 @@ impl Place {
             term: self.term,
             last_fetched_term: self.last_fetched_term,
             rack: rack.clone(),
+            isolation,
         }
     }
 }
@@ -97,6 +105,7 @@ impl Session {
             owner: call.who.name().to_owned(),
             uses_ids: call.version >= FIRST_WITH_TOPIC_IDS,
             rack: None,
+            isolation: Isolation::Uncommitted,
             topics: Vec::new(),
             topic_numbers: HashMap::new(),
             topic_bytes: 0,
@@ -136,6 +145,7 @@ impl Session {
         if rack != self.rack.as_deref() {
             self.rack = rack.map(Arc::from);
         }
+        self.isolation = codes::isolation(request.isolation_level);
         if self.is_empty() {
             let count = request.topics.iter().map(|it| it.partitions.len()).sum();
             self.slots.reserve(count);
@@ -223,7 +233,7 @@ impl Session {
                 (key.topic, call.topic(name, *id).map_err(code))
             });
             let found = topic.clone().and_then(|topic| {
-                let partition = slot.place.of(&topic, key, &self.rack);
+                let partition = slot.place.of(&topic, key, &self.rack, self.isolation);
                 let group = self.watch.set(&call.who, &partition).map_err(code)?;
                 Ok((topic, group))
             });
@@ -247,7 +257,7 @@ impl Session {
         let mut active = Vec::from_iter(active);
         active.sort_unstable_by_key(|&(turn, ..)| turn);
         let each = active.into_iter();
-        each.map(|(_, key, place, topic)| (key, place.of(topic, key, &self.rack)))
+        each.map(|(_, key, place, topic)| (key, place.of(topic, key, &self.rack, self.isolation)))
             .unzip()
     }
 
@@ -265,10 +275,14 @@ impl Session {
             };
             let turn = slot.turn;
             if let (Outcome::Read(Ok(fetched)), Some((_, group))) = (&outcome, &slot.found) {
-                let bounds = Some((fetched.start_offset, fetched.high_watermark));
+                let bounds = Some([
+                    fetched.start_offset,
+                    fetched.stable_offset,
+                    fetched.high_watermark,
+                ]);
                 let is_told = std::mem::replace(&mut slot.told, bounds) == bounds;
                 let is_sent_away = fetched.diverged.is_some() || fetched.nearer.is_some();
-                if is_sent_away || slot.place.offset < fetched.high_watermark {
+                if is_sent_away || slot.place.offset < fetched.end {
                     self.watch.stir(*group);
                 }
                 if !fetched.records.is_empty() {

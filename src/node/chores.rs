@@ -44,6 +44,7 @@ pub(super) fn start(
     actix::spawn(broker.clone().look_after_partitions());
     actix::spawn(broker.clone().log_leadership());
     actix::spawn(broker.clone().keep_balance());
+    actix::spawn(broker.clone().keep_transactions());
     actix::spawn(settle_in(broker.clone(), dir.clone()));
 }
 

@@ -13,6 +13,10 @@ macro_rules! with_machine {
                 type $machine = $crate::groups::Coordinator;
                 $body
             }
+            Some($crate::ids::Service::Transactions) => {
+                type $machine = $crate::transactions::Coordinator;
+                $body
+            }
         }
     };
 }

@@ -5,6 +5,7 @@
 use bytes::BytesMut;
 
 use super::View;
+use super::aborts::Aborted;
 use super::compaction::Point;
 use super::latest::Latest;
 use crate::ids::{GroupId, LogIndex, Offset, Timestamp};
@@ -29,6 +30,7 @@ pub struct Pass {
     /// Where the last pass ended.
     dirty: Offset,
     latest: Latest,
+    aborted: Aborted,
     stage: Stage,
     next_row: LogIndex,
     kept_bytes: u64,
@@ -70,6 +72,7 @@ impl Pass {
             goal,
             dirty,
             latest: Latest::new(dirty, goal.offset, effort.memory_bytes),
+            aborted: view.aborted(start.offset, goal.offset),
             stage: Stage::Learning,
             next_row: start.dropped.next(),
             kept_bytes: 0,
@@ -138,7 +141,11 @@ impl Pass {
     fn learn(&mut self, rows: &[Entry]) -> Result<bool, BatchError> {
         let rows = rows.iter().filter(|row| row.kind == EntryKind::Records);
         for batch in rows.flat_map(|row| Batch::split(row.payload.clone())) {
-            for record in batch?.records() {
+            let batch = batch?;
+            if batch.is_marker() || self.aborted.of(&batch).is_some() {
+                continue;
+            }
+            for record in batch.records() {
                 let Record { key, offset, .. } = record?;
                 if let Some(key) = key.filter(|_| offset >= self.dirty)
                     && !self.latest.insert(&key, offset)
@@ -158,6 +165,11 @@ impl Pass {
         if is_whole {
             for batch in Batch::split(row.payload.clone()) {
                 let batch = batch?;
+                if let Some(stays) = self.stays_whole(&batch) {
+                    is_whole &= stays;
+                    kept.extend(stays.then_some(batch));
+                    continue;
+                }
                 let mut drops = false;
                 kept.extend(batch.retain(|record| {
                     let stays = self.stays(record);
@@ -179,6 +191,21 @@ impl Pass {
         row.span.max_timestamp = times.fold(Timestamp::NONE, Timestamp::max);
         row.payload = payload.freeze();
         Ok(Some(row))
+    }
+
+    /// The verdict on a marker or an aborted batch, whose keys count for nothing. An abort's marker
+    /// is the tombstone of its records: a client that has met one of them waits for it.
+    fn stays_whole(&mut self, batch: &Batch) -> Option<bool> {
+        let offset = batch.header().base_offset;
+        match batch.marker() {
+            None => self.aborted.of(batch).map(|_| false),
+            Some(_) if offset >= self.cleaned.end => Some(true),
+            Some(marker) if marker.commits || offset < self.cleaned.purged => Some(false),
+            Some(_) => {
+                self.cleaned.tombstones_end = Offset(offset.0 + 1);
+                Some(true)
+            }
+        }
     }
 
     /// A record without a key was written before the topic was compacted, and nothing replaces it.

@@ -142,6 +142,11 @@ impl Compaction {
         }
     }
 
+    /// Whether a step would set a goal beyond an offset. None may pass an open transaction.
+    pub fn would_pass(&self, step: Step, offset: Offset) -> bool {
+        matches!(step, Step::Begin(_)) && self.mark.is_some_and(|mark| mark.offset > offset)
+    }
+
     /// Merges the two whose union spans the least time.
     fn merge_generations(&mut self) {
         let generations = &mut self.generations;

@@ -2,6 +2,7 @@
 //! stay in the Raft log, so its state is only what it takes to decide the next entry. Uses
 //! `replica`, `record`, `storage`, `config` and `ids`.
 
+mod aborts;
 mod cleaner;
 mod compaction;
 mod guard;
@@ -11,28 +12,33 @@ mod producers;
 mod retention;
 #[cfg(test)]
 mod tests;
+mod transactions;
 mod upkeep;
 
-use std::sync::Arc;
+use std::collections::BTreeSet;
+use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 
+use aborts::Aborts;
 pub use cleaner::{Effort, Pass};
 pub use guard::Guard;
 use keys::Keys;
 pub use keys::{KEY_BYTES, Key, Layout};
-pub use producers::Rejection;
+pub use producers::{ProducerView, Rejection};
 use producers::{Producers, Verdict};
 pub use retention::Cut;
+use transactions::Ledger;
+pub use transactions::{Clearance, MOST_ABORTED_TRANSACTIONS, MOST_OPEN_TRANSACTIONS};
 use upkeep::Upkeep;
 pub use upkeep::{Chore, Command, View};
 
 use crate::ids::{Offset, ReplicaId, Timestamp};
-use crate::record::Batch;
+use crate::record::{Batch, Marker};
 use crate::replica::{Draft, Machine, Released, to_cbor};
 use crate::storage::{Entry, EntryKind, KeyChange};
 
-/// The other keys are producers' and idempotency keys'.
+/// The other keys are producers', idempotency keys' and aborted transactions'.
 const UPKEEP_KEY: &[u8] = &[1];
 
 #[derive(Clone, Debug)]
@@ -43,6 +49,12 @@ pub enum Request {
     /// Stands for a guarded write on a node with no room for its key. Only a retry succeeds.
     Recall(Key, Timestamp),
     Order(Command),
+    /// A batch of a transaction. The first in this partition needs a clearance.
+    Transactional(Batch, Option<Clearance>, Timestamp),
+    /// One producer's markers, oldest first.
+    Mark(Vec<Marker>, Timestamp),
+    /// Lists the producers, which are too many for the view.
+    Describe(Arc<OnceLock<Vec<ProducerView>>>),
 }
 
 #[derive(Debug, Default)]
@@ -51,6 +63,8 @@ pub struct Partition {
     keys: Keys,
     upkeep: Arc<Upkeep>,
     upkeep_changed: bool,
+    ledger: Option<Arc<Ledger>>,
+    changed_aborts: BTreeSet<Offset>,
 }
 
 impl Partition {
@@ -69,6 +83,7 @@ impl Partition {
         now: Timestamp,
         draft: &mut Draft,
     ) -> Result<Offset, Rejection> {
+        self.check_outside_transaction(batch)?;
         let base_offset = draft.span().end_offset;
         if let Verdict::Repeat(first_time) = self.producers.draft(batch.header(), base_offset)? {
             return Ok(first_time);
@@ -83,7 +98,11 @@ impl Partition {
             Command::Remember(key) => self.keys.announce(key, entry.term),
             Command::ExpireKeys(through) => self.keys.expire(through, 0),
             Command::ShedKeys { through, keep } => self.keys.expire(through, keep),
-            Command::MoveStart(start) => self.upkeep_mut().start.advance(start, entry.span),
+            Command::Vouch(producer, serial, at) => self.apply_vouch(producer, serial, at),
+            Command::MoveStart(start) => {
+                self.upkeep_mut().start.advance(start, entry.span);
+                self.prune_aborts();
+            }
             Command::Compaction(step) => {
                 let Upkeep {
                     compaction,
@@ -91,7 +110,25 @@ impl Partition {
                     ..
                 } = self.upkeep_mut();
                 compaction.apply(step, entry, members);
+                self.prune_aborts();
             }
+        }
+    }
+
+    fn apply_records(&mut self, entry: &Entry) {
+        let written_at = entry.span.written_at;
+        for batch in Batch::split(entry.payload.clone()).flatten() {
+            if batch.is_transactional() {
+                self.apply_transactional(&batch, written_at);
+                continue;
+            }
+            self.producers.apply(batch.header(), written_at);
+            if self.upkeep.shown_end.is_some() {
+                self.upkeep_mut().shown_end = None;
+            }
+        }
+        if self.upkeep.awaits_records() {
+            self.upkeep_mut().note_records(entry.span);
         }
     }
 }
@@ -118,6 +155,8 @@ impl Machine for Partition {
     fn restore(keys: &[(Bytes, Bytes)]) -> Result<Self, String> {
         let is_key = |(key, _): &&(Bytes, Bytes)| key.starts_with(&[keys::TAG]);
         let (remembered, others): (Vec<_>, Vec<_>) = keys.iter().partition(is_key);
+        let is_abort = |(key, _): &&(Bytes, Bytes)| key.starts_with(&[aborts::TAG]);
+        let (aborted, others): (Vec<_>, Vec<_>) = others.into_iter().partition(is_abort);
         let mut partition = Self {
             keys: Keys::restore(remembered)?,
             ..Self::default()
@@ -130,6 +169,11 @@ impl Machine for Partition {
                 partition.producers.restore(key, value)?;
             }
         }
+        let open = partition.producers.open_transactions();
+        if !open.is_empty() || !aborted.is_empty() {
+            let aborts = Aborts::restore(aborted)?;
+            partition.ledger = Some(Arc::new(Ledger { open, aborts }));
+        }
         Ok(partition)
     }
 
@@ -137,12 +181,17 @@ impl Machine for Partition {
         let mut keys = self.producers.dump();
         keys.push(self.stored_upkeep());
         keys.extend(self.keys.dump());
+        keys.extend(self.ledger.iter().flat_map(|ledger| ledger.aborts.dump()));
         keys
     }
 
     fn take_changes(&mut self) -> Vec<KeyChange> {
         let mut changes = self.producers.take_changes();
         changes.extend(self.keys.take_changes());
+        for chunk in std::mem::take(&mut self.changed_aborts) {
+            let value = self.ledger.as_ref().and_then(|it| it.aborts.value(chunk));
+            changes.push((Aborts::key(chunk), value));
+        }
         if std::mem::take(&mut self.upkeep_changed) {
             let (key, value) = self.stored_upkeep();
             changes.push((key, Some(value)));
@@ -153,19 +202,17 @@ impl Machine for Partition {
     fn apply(&mut self, entry: &Entry) {
         self.keys.settle(entry);
         if entry.kind == EntryKind::Records {
-            for batch in Batch::split(entry.payload.clone()).flatten() {
-                self.producers.apply(batch.header(), entry.span.written_at);
+            self.apply_records(entry);
+        } else {
+            let mut commands = minicbor::Decoder::new(&entry.payload);
+            while commands.position() < entry.payload.len() {
+                // Skipping it would leave this replica with a state that no other has.
+                let later = "a partition has a command from a later release; upgrade this node";
+                self.obey(commands.decode().expect(later), entry);
             }
-            if self.upkeep.awaits_records() {
-                self.upkeep_mut().note_records(entry.span);
-            }
-            return;
         }
-        let mut commands = minicbor::Decoder::new(&entry.payload);
-        while commands.position() < entry.payload.len() {
-            // Skipping it would leave this replica with a state that no other has.
-            let later = "a partition has a command from a later release; upgrade this node";
-            self.obey(commands.decode().expect(later), entry);
+        if std::mem::take(&mut self.producers.forgot_a_marker) {
+            self.upkeep_mut().forgotten_at = entry.span.end_offset;
         }
     }
 
@@ -174,6 +221,17 @@ impl Machine for Partition {
             Request::Append(batch, now) => self.append(&batch, now, draft),
             Request::Guarded(guard, batch, now) => self.append_guarded(guard, batch, now, draft),
             Request::Recall(key, now) => self.keys.judge(&key, now)?.ok_or(Rejection::TooManyKeys),
+            Request::Transactional(batch, clearance, now) => {
+                self.append_transactional(&batch, clearance, now, draft)
+            }
+            Request::Mark(markers, now) => {
+                self.mark(&markers, now, draft);
+                Ok(draft.span().end_offset)
+            }
+            Request::Describe(found) => {
+                found.get_or_init(|| self.producers.views());
+                Ok(draft.span().end_offset)
+            }
             Request::Order(command) => {
                 draft.command(&to_cbor(&command));
                 Ok(draft.span().end_offset)
@@ -182,7 +240,7 @@ impl Machine for Partition {
     }
 
     fn turned_away(&mut self, request: &Request) {
-        if let Request::Append(batch, _) = request
+        if let Request::Append(batch, _) | Request::Transactional(batch, ..) = request
             && let Some(sequence) = batch.header().sequence
         {
             self.producers.expect(sequence);
@@ -195,7 +253,12 @@ impl Machine for Partition {
     }
 
     fn view(&self) -> View {
-        View::new(self.upkeep.clone(), &self.producers, &self.keys)
+        View::new(
+            self.upkeep.clone(),
+            &self.producers,
+            &self.keys,
+            self.ledger.clone(),
+        )
     }
 
     fn released(&self) -> Released {

@@ -6,6 +6,7 @@ use bytes::Bytes;
 use minicbor::{Decode, Encode};
 
 use super::Layout;
+use super::transactions::Part;
 use crate::ids::{Offset, ProducerId, Timestamp};
 use crate::record::{Header, Sequence};
 use crate::replica::to_cbor;
@@ -31,6 +32,22 @@ pub enum Rejection {
         expected: Offset,
         end: Offset,
     },
+    /// The batch would begin a transaction here, and has no permit that still holds.
+    Unconfirmed,
+    OutsideTransaction,
+    TooManyTransactions,
+}
+
+/// What a partition remembers of a producer.
+#[derive(Clone, Copy, Debug)]
+pub struct ProducerView {
+    pub id: ProducerId,
+    pub epoch: i16,
+    pub last_sequence: Option<i32>,
+    pub written_at: Timestamp,
+    pub has_marker: bool,
+    /// Where its open transaction begins.
+    pub open: Option<Offset>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -50,15 +67,17 @@ struct Written {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
-struct Producer {
+pub(super) struct Producer {
     #[n(0)]
-    epoch: i16,
+    pub epoch: i16,
     /// Oldest first.
     #[n(1)]
     batches: Vec<Written>,
     /// By the leader's clock, never the producer's.
     #[n(2)]
     written_at: Timestamp,
+    #[n(3)]
+    pub part: Option<Part>,
 }
 
 impl Producer {
@@ -82,7 +101,14 @@ impl Producer {
         }
     }
 
-    fn record(&mut self, sequence: Sequence, count: i32, base_offset: Offset) {
+    pub fn fence(&mut self, epoch: i16) {
+        if epoch > self.epoch {
+            self.epoch = epoch;
+            self.batches.clear();
+        }
+    }
+
+    pub fn record(&mut self, sequence: Sequence, count: i32, base_offset: Offset) {
         if self.epoch != sequence.epoch {
             self.epoch = sequence.epoch;
             self.batches.clear();
@@ -98,7 +124,18 @@ impl Producer {
     }
 
     fn latest(&self) -> Option<Offset> {
-        self.batches.last().map(|batch| batch.base_offset)
+        let marked_at = self.part.and_then(|part| part.marked_at);
+        marked_at.max(self.batches.last().map(|batch| batch.base_offset))
+    }
+
+    /// Where its last batch ends.
+    pub fn end(&self) -> Option<Offset> {
+        let last = self.batches.last()?;
+        Some(Offset(last.base_offset.0 + i64::from(last.count)))
+    }
+
+    fn open(&self) -> Option<Offset> {
+        self.part?.open
     }
 }
 
@@ -113,6 +150,8 @@ pub(super) struct Producers {
     changed: BTreeSet<ProducerId>,
     /// No producer last wrote before this.
     pub idlest: Option<Timestamp>,
+    /// Since this was last cleared, a producer that used transactions has been forgotten.
+    pub forgot_a_marker: bool,
 }
 
 impl Producers {
@@ -122,7 +161,7 @@ impl Producers {
             return Ok(Verdict::New);
         };
         let id = sequence.producer;
-        if let Some(known) = self.drafted.get(&id).or_else(|| self.applied.get(&id)) {
+        if let Some(known) = self.current(id) {
             if let Verdict::Repeat(offset) = known.judge(sequence, header.offset_count)? {
                 return Ok(Verdict::Repeat(offset));
             }
@@ -131,10 +170,20 @@ impl Producers {
             // after a batch that it has yet to retry.
             return Err(Rejection::OutOfOrder { expected });
         }
-        let applied = || self.applied.get(&id).cloned().unwrap_or_default();
-        let producer = self.drafted.entry(id).or_insert_with(applied);
+        let producer = self.drafting(id);
         producer.record(sequence, header.offset_count, base_offset);
         Ok(Verdict::New)
+    }
+
+    /// With the leader's drafts.
+    pub fn current(&self, id: ProducerId) -> Option<&Producer> {
+        self.drafted.get(&id).or_else(|| self.applied.get(&id))
+    }
+
+    /// For a change that a batch, which the caller drafts, will make.
+    pub fn drafting(&mut self, id: ProducerId) -> &mut Producer {
+        let applied = || self.applied.get(&id).cloned().unwrap_or_default();
+        self.drafted.entry(id).or_insert_with(applied)
     }
 
     /// Notes a batch that may go unwritten. If its producer is not known, returns the earliest
@@ -159,33 +208,45 @@ impl Producers {
     }
 
     pub fn apply(&mut self, header: &Header, written_at: Timestamp) {
-        let Some(sequence) = header.sequence else {
-            return;
-        };
-        let id = sequence.producer;
+        if let Some(sequence) = header.sequence {
+            self.change(sequence.producer, written_at, |producer| {
+                producer.record(sequence, header.offset_count, header.base_offset);
+            });
+        }
+    }
+
+    /// Applies a change to a producer, which is created if it is not known.
+    pub fn change<R>(
+        &mut self,
+        id: ProducerId,
+        written_at: Timestamp,
+        change: impl FnOnce(&mut Producer) -> R,
+    ) -> R {
         if self.openings.remove(&id).is_some() && self.openings.is_empty() {
             // An emptied tree keeps its last node, which an idle partition should not pay for.
             self.openings = BTreeMap::new();
         }
         let producer = self.applied.entry(id).or_default();
-        producer.record(sequence, header.offset_count, header.base_offset);
+        let outcome = change(producer);
         producer.written_at = written_at;
         self.idlest.get_or_insert(written_at);
         self.changed.insert(id);
-        if self.drafted.get(&id).and_then(Producer::latest) == Some(header.base_offset) {
+        if self.drafted.get(&id).map(Producer::latest) == Some(producer.latest()) {
             self.drafted.remove(&id);
         }
         if self.applied.len() > MOST_PRODUCERS {
-            self.forget_oldest();
+            self.forget_oldest(id);
         }
+        outcome
     }
 
-    fn forget_oldest(&mut self) {
-        let by_age = self.applied.iter().map(|(&id, known)| (known.latest(), id));
+    fn forget_oldest(&mut self, newest: ProducerId) {
+        let idle = (self.applied.iter()).filter(|&(&id, it)| id != newest && it.open().is_none());
+        let by_age = idle.map(|(&id, known)| (known.latest(), id));
         let mut by_age: Vec<_> = by_age.collect();
         by_age.sort_unstable();
         for (_, id) in by_age.into_iter().take(MOST_PRODUCERS / 10) {
-            self.applied.remove(&id);
+            self.forgot_a_marker |= self.applied.remove(&id).is_some_and(|it| it.part.is_some());
             self.changed.insert(id);
         }
     }
@@ -194,10 +255,37 @@ impl Producers {
         self.applied.len()
     }
 
+    pub fn views(&self) -> Vec<ProducerView> {
+        let last = |batch: &Written| batch.first_sequence.wrapping_add(batch.count - 1) & i32::MAX;
+        let views = self.applied.iter().map(|(&id, known)| ProducerView {
+            id,
+            epoch: known.epoch,
+            last_sequence: known.batches.last().map(last),
+            written_at: known.written_at,
+            has_marker: known.part.is_some_and(|part| part.marked_at.is_some()),
+            open: known.open(),
+        });
+        views.collect()
+    }
+
+    /// Where each begins, with its producer and epoch. In order.
+    pub fn open_transactions(&self) -> Vec<(Offset, ProducerId, i16)> {
+        let all = self.applied.iter();
+        let mut open = Vec::from_iter(all.filter_map(|(&id, it)| Some((it.open()?, id, it.epoch))));
+        open.sort_unstable();
+        open
+    }
+
     pub fn expire(&mut self, idle_since: Timestamp) {
         self.applied.retain(|&id, known| {
             let is_idle = known.written_at <= idle_since;
             self.changed.extend(is_idle.then_some(id));
+            if is_idle && known.open().is_some() {
+                // It stays, and is not due again at once.
+                known.written_at = idle_since;
+                return true;
+            }
+            self.forgot_a_marker |= is_idle && known.part.is_some();
             !is_idle
         });
         self.idlest = self.applied.values().map(|known| known.written_at).min();

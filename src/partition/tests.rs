@@ -1,3 +1,5 @@
+mod transactions;
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -46,6 +48,10 @@ impl Lone {
     }
 
     fn ask(&mut self, request: Request) -> Offset {
+        self.try_ask(request).unwrap()
+    }
+
+    fn try_ask(&mut self, request: Request) -> Result<Offset, Rejection> {
         let mut draft = Draft::new(Term(2), self.span);
         let reply = self.machine.decide(request, &mut draft);
         for (kind, span, payload) in draft.into_entries() {
@@ -62,7 +68,7 @@ impl Lone {
             (self.applied, self.span) = (index, span);
         }
         self.rows = self.rows.split_off(&self.machine.released().dropped.next());
-        reply.unwrap()
+        reply
     }
 
     fn write(&mut self, records: &[Record]) {
@@ -370,7 +376,7 @@ fn the_stored_state_and_the_commands_have_exactly_these_bytes() {
     );
     assert_eq!(
         (hex(&key), hex(&value)),
-        ("01".into(), format!("82{start}{compaction}"))
+        ("01".into(), format!("83{start}{compaction}00"))
     );
     let restored = Partition::restore(&log.machine.dump()).unwrap();
     assert_eq!(restored.dump(), log.machine.dump());

@@ -9,8 +9,9 @@ use super::compaction::{Compaction, Step};
 use super::keys::{KEY_LIFETIME, Keys, LEAST_LIFETIME_MS, Remembered};
 use super::producers::Producers;
 use super::retention::{Cut, Start};
+use super::transactions::Ledger;
 use crate::config::TopicSettings;
-use crate::ids::{Offset, ReplicaId, Timestamp};
+use crate::ids::{Offset, ProducerId, ReplicaId, Timestamp};
 use crate::replica::Cleaned;
 use crate::storage::Span;
 
@@ -30,7 +31,10 @@ pub enum Command {
     /// Forgets the idempotency keys from up to this time.
     #[n(4)]
     ExpireKeys(#[n(0)] Timestamp),
-    /// The same for a node that is short of memory, which stops once only `keep` are left.
+    /// Never an order: it precedes a producer's first transactional batch, with its permit's serial.
+    #[n(10)]
+    Vouch(#[n(0)] ProducerId, #[n(1)] u64, #[n(2)] Timestamp),
+    /// Forgets idempotency keys for a node that is short of memory, which stops once only `keep` are left.
     #[n(19)]
     ShedKeys {
         #[n(0)]
@@ -53,6 +57,12 @@ pub(super) struct Upkeep {
     pub start: Start,
     #[n(1)]
     pub compaction: Compaction,
+    /// Where the log ended when a producer with a marker was last forgotten.
+    #[n(2)]
+    pub forgotten_at: Offset,
+    /// Where the last record ends that is committed, or in no transaction, unless the log ends there.
+    #[n(3)]
+    pub shown_end: Option<Offset>,
     /// The voters first. The replica stores them.
     #[cbor(skip)]
     pub members: Vec<ReplicaId>,
@@ -74,6 +84,7 @@ impl Upkeep {
 #[derive(Clone, Debug)]
 pub struct View {
     pub(super) upkeep: Arc<Upkeep>,
+    pub(super) ledger: Option<Arc<Ledger>>,
     pub producer_count: usize,
     /// No producer last wrote before this.
     idlest_producer: Option<Timestamp>,
@@ -82,9 +93,15 @@ pub struct View {
 }
 
 impl View {
-    pub(super) fn new(upkeep: Arc<Upkeep>, producers: &Producers, keys: &Keys) -> Self {
+    pub(super) fn new(
+        upkeep: Arc<Upkeep>,
+        producers: &Producers,
+        keys: &Keys,
+        ledger: Option<Arc<Ledger>>,
+    ) -> Self {
         Self {
             upkeep,
+            ledger,
             producer_count: producers.count(),
             idlest_producer: producers.idlest,
             key_count: keys.count(),
@@ -125,6 +142,7 @@ impl View {
         } = &*self.upkeep;
         let cut = start.cut(span, compaction.removed_bytes(start), settings, now);
         let step = compaction.next_step(span, start, members, settings, now);
+        let step = step.filter(|&step| !compaction.would_pass(step, self.stable_offset(span)));
         // Waiting a little longer lets one entry forget many.
         let overdue = now.minus(producer_expiry + producer_expiry / 8);
         let idle = self.idlest_producer.filter(|&idlest| idlest <= overdue);

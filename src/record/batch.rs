@@ -26,10 +26,11 @@ pub(super) const RECORDS: usize = 61;
 const FORMAT: u8 = 2;
 const CODEC_BITS: i16 = 0b111;
 pub(super) const APPEND_TIME: i16 = 1 << 3;
+pub(super) const TRANSACTIONAL: i16 = 1 << 4;
+pub(super) const CONTROL: i16 = 1 << 5;
 /// The attributes that a client may not set, and why.
-const REFUSED_ATTRIBUTES: [(i16, &str); 4] = [
-    (1 << 5, "clients may not write control batches"),
-    (1 << 4, "transactions are not supported"),
+const REFUSED_ATTRIBUTES: [(i16, &str); 3] = [
+    (CONTROL, "clients may not write control batches"),
     (
         APPEND_TIME,
         "clients may not mark a batch with log-append time",
@@ -330,6 +331,8 @@ impl Batch {
             format!("the batch counts {count} records, but spans {offsets} offsets")
         } else if self.header.sequence.is_some_and(negative) {
             "the batch has a producer id, but a negative epoch or sequence number".to_string()
+        } else if self.is_transactional() && self.header.sequence.is_none() {
+            "the batch is transactional, but has no producer id".to_string()
         } else {
             return Ok(());
         };

@@ -3,6 +3,7 @@
 mod batch;
 mod codec;
 mod large;
+mod marker;
 mod partitioner;
 mod rewrite;
 mod snappy;
@@ -14,6 +15,7 @@ use bytes::Bytes;
 pub use batch::{Batch, Census};
 pub use codec::Codec;
 pub use large::{Extent, Outline, Unfolding, Unpacked};
+pub use marker::{Marker, Permit};
 pub use partitioner::partition_for_key;
 pub use wire::MAX_HEADERS;
 

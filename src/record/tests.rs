@@ -163,7 +163,7 @@ fn a_batch_that_breaks_a_rule_is_told_which() {
         (&[(26, 3), (60, 4)], "holds 3"),
         (&[(26, 1), (60, 2)], "holds more"),
         (&[(60, 0)], "at least one"),
-        (&[(22, 0x10)], "transactions"),
+        (&[(22, 0x10)], "no producer id"),
         (&[(22, 0x30)], "control"),
         (&[(43, 0)], "negative epoch"),
     ];

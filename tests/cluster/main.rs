@@ -22,3 +22,4 @@ mod kafka_groups;
 mod metrics;
 mod retention;
 mod security;
+mod transactions;

@@ -8,6 +8,7 @@ pub mod cluster {
 }
 
 mod amnesia;
+mod bank;
 mod damage;
 mod failover;
 mod guarantees;

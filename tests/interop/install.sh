@@ -39,6 +39,12 @@ fill_java() {
     javac -proc:none -cp "$INTEROP_KAFKA" -d "$folder/4" "$here"/agents/java/*.java "$here"/agents/java/4/*.java
 }
 
+fill_applications() {
+    mvn --batch-mode --quiet --file "$here/applications/pom.xml" \
+        dependency:copy-dependencies -DincludeScope=runtime -DoutputDirectory="$folder"
+    javac -proc:none -cp "$folder/*" -d "$folder" "$here"/applications/*.java
+}
+
 fill_go() {
     go build -C "$here/agents/go" -buildvcs=false -o "$folder/agent" .
     go test -C "$here/agents/go" -c -vet=off -o "$folder/franz-go.test" github.com/twmb/franz-go/pkg/kgo
@@ -85,6 +91,8 @@ provide_clients() {
     provide_python
     once java-clients fill_java bench/pom.xml "$here"/agents/java/*.java "$here"/agents/java/[24]/*
     INTEROP_JAVA=$folder
+    once applications fill_applications "$here"/applications/*
+    export INTEROP_APPLICATIONS="$folder"
     once go-clients fill_go "$here"/agents/go/*
     INTEROP_GO=$folder
     once grafana fill_grafana "$here"/grafana/*

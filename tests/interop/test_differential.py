@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from differential import admin, groups, records, security
+from differential import admin, groups, records, security, transactions
 from differential.batches import batch
 from differential.conversation import Conversation, Pair, served
 from differential.deliberate import DELIBERATE
@@ -20,6 +20,7 @@ SCRIPTS = [
     *(admin.cluster, admin.topics, admin.settings),
     *(records.records, records.idempotence, records.topic_rules, records.fetch_sessions),
     *(groups.offsets, groups.classic_group, groups.consumer_group),
+    transactions.transactions,
 ]
 MANUAL = Path(__file__).parents[2] / "docs/kafka-compatibility.md"
 
@@ -37,6 +38,8 @@ def pytest_generate_tests(metafunc):
 @pytest.fixture(scope="module")
 def pair():
     with Kafka("differential", 1) as kafka, Plait("differential", 1) as plait:
+        for side in kafka, plait:
+            transactions.await_coordinators(side)
         yield Pair(kafka, plait)
 
 

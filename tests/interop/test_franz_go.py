@@ -8,10 +8,9 @@ import pytest
 
 from harness.processes import LOGS, installed, run
 
-TRANSACTIONS, SASL, SHARE_GROUPS = "transactions", "SASL without TLS", "share groups"
+SASL, SHARE_GROUPS = "SASL without TLS", "share groups"
 OFFSETS_TOPIC = "the __consumer_offsets topic"
 NEEDS = {
-    "TestTxnEtl": TRANSACTIONS,
     "TestOAuthAuth": "OAuth",
     "TestSCRAMAuth": SASL,
     "TestSCRAMAuthBadCredentials": SASL,

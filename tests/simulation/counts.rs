@@ -20,6 +20,7 @@ situations! {
     Confirmed, Consumed, FullDisks, StartsMoved, Rewrites, Purges, TablesCompared,
     OffsetsCommitted, Shares, QuietFailovers,
     MovesAskedFor, MovesFinished, ReplicasMovedAway, Rebuilds, Drains, Removals,
+    TransactionsEnded, AbortsSkipped, MarkersOvertaken, FencedProducers,
     KeyedWrites, UnexpectedOffsets,
 }
 

@@ -14,6 +14,8 @@ pub enum Planted {
     ForgetVotes,
     NeverWake,
     FinishMovesEarly,
+    /// An older client begins a transaction before the last one's markers are written.
+    WriteBeforeMarkers,
 }
 
 #[derive(Clone, Debug)]

@@ -94,3 +94,9 @@ fn a_sleeping_group_that_never_wakes_is_caught() {
 fn a_move_that_is_finished_before_its_group_has_let_go_is_caught() {
     is_caught(Planted::FinishMovesEarly, &["which is in use"]);
 }
+
+#[test]
+fn a_write_that_falls_into_the_transaction_before_its_own_is_caught() {
+    is_caught(Planted::WriteBeforeMarkers, &["aborted read:"]);
+    is_caught(Planted::WriteBeforeMarkers, &["torn transaction:"]);
+}

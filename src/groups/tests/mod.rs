@@ -5,6 +5,7 @@ mod classic;
 mod consumer;
 mod leases;
 mod offsets;
+mod transactional;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

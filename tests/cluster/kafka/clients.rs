@@ -111,14 +111,3 @@ fn a_key_lands_where_the_java_partitioner_puts_it_and_keeps_its_order() {
         *last = message.payload();
     }
 }
-
-#[test]
-fn a_transactional_producer_fails_at_once_and_is_told_why() {
-    let cluster = Cluster::start(1);
-    let producer = producer(&cluster, &[("transactional.id", "transfer")]);
-    let error = producer
-        .init_transactions(PATIENCE)
-        .unwrap_err()
-        .to_string();
-    assert!(error.contains("does not support transactions"), "{error}");
-}

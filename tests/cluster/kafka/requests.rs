@@ -118,10 +118,8 @@ fn every_version_of_the_discovery_apis_is_served() {
         assert!(answer.error_code == 0 && !ids.contains(&answer.producer_id));
         ids.push(answer.producer_id);
         let request = request.with_transactional_id(Some(TransactionalId("transfer".into())));
-        assert_eq!(
-            error(wire.call(version, &request).error_code),
-            Some(TransactionalIdAuthorizationFailed)
-        );
+        let answer = wire.call(version, &request.with_transaction_timeout_ms(1000));
+        assert_eq!((answer.error_code, answer.producer_epoch), (0, version));
     }
 }
 

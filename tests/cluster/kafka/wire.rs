@@ -161,6 +161,17 @@ pub fn batch_of(records: &[Record], sequence: Option<Sequence>) -> Bytes {
     Batch::build(records, sequence).bytes().clone()
 }
 
+/// Of a producer that does not exist.
+pub fn transactional_batch() -> Bytes {
+    let sequence = Sequence {
+        producer: plait::ids::ProducerId(1 << 40),
+        epoch: 0,
+        first: 0,
+    };
+    let batch = Batch::build_transactional(&[record("value", 0)], sequence);
+    batch.bytes().clone()
+}
+
 pub fn batches(fetched: &PartitionData) -> Vec<Batch> {
     assert_eq!(error(fetched.error_code), None);
     let records = fetched.records.clone().expect("records are never null");

@@ -104,6 +104,7 @@ macro_rules! one {
 pub fn apis() -> Vec<Api> {
     let (topic, group) = (|| wire::name(TOPIC), || GroupId(GROUP.into()));
     let text = StrBytes::from_static_str;
+    let id = || TransactionalId(GROUP.into());
     vec![
         api("public", 3, ApiVersionsRequest::default()),
         api("public", 1, SaslHandshakeRequest::default()),
@@ -146,6 +147,17 @@ pub fn apis() -> Vec<Api> {
         api("describe group", 5, DescribeGroupsRequest::default().with_groups(vec![group()])),
         api("describe group", 0, ConsumerGroupDescribeRequest::default().with_group_ids(vec![group()])),
         api("delete group", 2, DeleteGroupsRequest::default().with_groups_names(vec![group()])),
+
+        api("describe transactional_id", 3, FindCoordinatorRequest::default().with_key(text(GROUP)).with_key_type(1)),
+        api("write transactional_id", 4, InitProducerIdRequest::default().with_transactional_id(Some(id())).with_transaction_timeout_ms(60_000)),
+        api("write transactional_id, write topic", 12, wire::produce(wire::transactional_batch()).with_transactional_id(Some(id()))),
+        api("write transactional_id, write topic", 3, AddPartitionsToTxnRequest::default().with_v3_and_below_transactional_id(id()).with_v3_and_below_topics(one!(add_partitions_to_txn_request::AddPartitionsToTxnTopic, name = topic(), partitions = vec![0]))),
+        api("write transactional_id, read group", 3, AddOffsetsToTxnRequest::default().with_transactional_id(id()).with_group_id(group()).with_producer_epoch(99)),
+        api("write transactional_id, read group, read topic", 5, TxnOffsetCommitRequest::default().with_transactional_id(id()).with_group_id(group()).with_producer_epoch(99).with_topics(one!(txn_offset_commit_request::TxnOffsetCommitRequestTopic, name = topic(), partitions = vec![Default::default()]))),
+        api("write transactional_id", 5, EndTxnRequest::default().with_transactional_id(id())),
+        api("lists transactional_id", 2, ListTransactionsRequest::default()),
+        api("describe transactional_id", 0, DescribeTransactionsRequest::default().with_transactional_ids(vec![id()])),
+        api("read topic", 0, DescribeProducersRequest::default().with_topics(one!(describe_producers_request::TopicRequest, name = topic(), partition_indexes = vec![0]))),
 
         api("describe cluster", 3, DescribeAclsRequest::default()),
         api("alter cluster", 3, CreateAclsRequest::default().with_creations(vec![Default::default()])),

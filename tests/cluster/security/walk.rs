@@ -180,7 +180,7 @@ impl Walk {
 
     fn check_api(&mut self, api: &Api) {
         // For a topic, a group, the cluster and a transactional id.
-        let refusal = Regex::new(r"\berror_code: (29|30|31|53)\b").unwrap();
+        let refusal = Regex::new(r"error_code: (29|30|31|53)\b").unwrap();
         let name = format!("{:?}", ApiKey::try_from(api.key));
         self.check(&name, api.rule, |secured, user, _| {
             let mut wire = user.map_or_else(|| Wire::to(secured.node()), |user| secured.wire(user));

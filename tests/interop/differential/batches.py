@@ -9,6 +9,7 @@ from kafka.record.util import calc_crc32c
 SOME_TIME_MS = 1_700_000_000_000
 MAGIC = 16
 CHECKED_FROM = 21
+PRODUCER_ID = 43
 
 
 def batch(talk, producer=(-1, -1, -1), count=None, codec=0, keyed=False):

@@ -10,6 +10,7 @@ IDENTITIES = (
     *("Name", "Topic", "TopicName", "ResourceType", "ResourceName", "GroupId", "MemberId", "Key"),
     *("ApiKey", "Index", "Partition", "PartitionId", "PartitionIndex"),
     *("PatternType", "Principal", "Operation", "PermissionType", "User", "Mechanism", "EntityType"),
+    *("TransactionalId", "FirstOffset"),
 )
 
 

@@ -104,11 +104,11 @@ class Conversation:
             list(options), self.random.randint(least, min(most, len(options)))
         )
 
-    def version(self, api, least=0):
+    def version(self, api, least=0, below=1000):
         """Deals each version once before any comes again."""
-        deck = self.decks.setdefault((api, least), [])
+        deck = self.decks.setdefault((api, least, below), [])
         if not deck:
-            deck += [version for version in served(self.pair, api) if version >= least]
+            deck += [version for version in served(self.pair, api) if least <= version < below]
             self.random.shuffle(deck)
         return deck.pop()
 

@@ -50,6 +50,11 @@ def is_empty_without_records(difference):
     return not (difference.kafka or difference.plait or difference.around_kafka["Records"])
 
 
+def begins_after_the_reply(difference):
+    stable = difference.around_kafka["LastStableOffset"]
+    return only_in_kafka(difference) and difference.kafka["FirstOffset"] >= stable
+
+
 def is_a_repeat(difference):
     request = difference.request
     return (
@@ -74,6 +79,10 @@ def has_an_unknown_format(difference):
     return codes(2, 87)(difference) and records[MAGIC] > 2
 
 
+def commits_too_late(difference):
+    return codes(48, 90)(difference) and difference.version >= 5 and difference.request["Committed"]
+
+
 BUILT_IN = 5
 SETTING = r"(CreateTopics.Topics|DescribeConfigs.Results).Configs"
 VALUE = SETTING + r"(.Synonyms)?.Value"
@@ -82,7 +91,8 @@ LISTED = "Metadata.Topics|ElectLeaders.ReplicaElectionResults|ListConfigResource
 
 DELIBERATE = [
     Deliberate("Other APIs", "ApiVersions.ApiKeys", only_in_kafka),
-    Deliberate("Feature levels", "ApiVersions.(Supported|Finalized)Features(Epoch)?"),
+    Deliberate("Other APIs", "ApiVersions.ApiKeys.MaxVersion", names("ApiKeys[24]")),
+    Deliberate("Feature levels", "ApiVersions.(Supported|Finalized)Features(Epoch|.MinVersion)?"),
     Deliberate("A client's name and version", "ApiVersions.ErrorCode", codes(42, 0)),
     Deliberate("Retention", VALUE, default_of("[retention.ms]")),
     Deliberate("Timestamps", VALUE, default_of("[message.timestamp.after.max.ms]")),
@@ -95,9 +105,14 @@ DELIBERATE = [
     ),
     Deliberate("A malformed batch", PRODUCED + ".ErrorCode", has_an_unknown_format),
     Deliberate("Aborted transactions", "Fetch.*AbortedTransactions", is_empty_without_records),
+    Deliberate("Aborted transactions", "Fetch.*AbortedTransactions", begins_after_the_reply),
     Deliberate("A repeated batch", PRODUCED + ".LogAppendTimeMs", lambda d: d.plait == -1),
     Deliberate("A name given twice in one request", "DescribeTopicPartitions.Topics", is_a_repeat),
     Deliberate("Offsets", LISTED, names("__consumer_offsets")),
+    Deliberate("Transactions", LISTED, names("__transaction_state")),
+    Deliberate("Transactions", "DescribeTransactions.*.Topics", names("__consumer_offsets")),
+    Deliberate("Taking over a transactional id", "InitProducerId.ErrorCode", codes(51, 0)),
+    Deliberate("A commit after an abort", "EndTxn.ErrorCode", commits_too_late),
     Deliberate("An empty group name", "DeleteGroups.Results.ErrorCode", codes(69, 24)),
     Deliberate("KIP-848 heartbeats", "ConsumerGroupHeartbeat.HeartbeatIntervalMs"),
     Deliberate("KIP-848 heartbeats", "ConsumerGroupHeartbeat.Assignment", repeats_what_is_owned),

@@ -2,6 +2,7 @@
 
 from uuid import UUID
 
+from differential.batches import PRODUCER_ID, patched
 from differential.comparison import by_identity
 from harness.topics import batches
 
@@ -13,6 +14,8 @@ PROSE = {"ErrorMessage", "BatchIndexErrorMessage", "Documentation"}
 # Of these, only whether there is one is compared.
 OWN_TEXTS = {"ClusterId", "LogDir"}
 OWN_NUMBERS = {"ProducerId", "TotalBytes", "UsableBytes", "PartitionSize"}
+OWN_NUMBERS |= {"TransactionStartTimeMs", "LastTimestamp"}
+PRODUCER_IDS = {"ProducerId", "V3AndBelowProducerId", "ProducerIdFilters"}
 
 
 def rewrite(value, change, field=None):
@@ -46,8 +49,8 @@ def plain(api, reply, port, first_epoch):
                 (
                     batch.base_offset,
                     batch.leader_epoch - first_epoch,
-                    batch.crc,
                     batch.validate_crc(),
+                    gist(batch) if batch.is_transactional else batch.crc,
                 )
                 for batch in batches(value)
             ]
@@ -56,7 +59,21 @@ def plain(api, reply, port, first_epoch):
     return in_order(api, rewrite(reply, change))
 
 
+def gist(batch):
+    """Without its producer's id, or what is a marker's own: its time, value and headers."""
+    if batch.is_control_batch:
+        return batch.producer_epoch, [(record.version, record.type) for record in batch]
+    records = [(it.timestamp, it.key, it.value, it.headers) for it in batch]
+    return batch.producer_epoch, batch.base_sequence, records
+
+
 def in_order(api, reply):
+    if api == "DescribeProducers":
+        for partition in (each for topic in reply["Topics"] for each in topic["Partitions"]):
+            partition["ActiveProducers"].sort(key=lambda producer: str(producer))
+    if api == "DescribeTransactions":
+        for topic in (each for state in reply["TransactionStates"] for each in state["Topics"]):
+            topic["Partitions"].sort()
     if api == "Fetch":
         # It may name a topic afresh for each run of its partitions.
         topics = {}
@@ -87,12 +104,16 @@ class Ids:
         # How far Kafka's are ahead.
         self.member_epoch_lead = 0
         self.of_plait, self.of_kafka = {}, {}
+        # Plait's producer ids, by Kafka's.
+        self.producers = {}
 
     def learn(self, api, kafka, plait):
         if api == "CreateTopics":
             created = by_identity(plait["Topics"])
             for name, topic in by_identity(kafka["Topics"]).items():
                 self.pair(topic.get("TopicId"), created.get(name, {}).get("TopicId"))
+        if api == "InitProducerId" and kafka["ErrorCode"] == 0:
+            self.producers[kafka["ProducerId"]] = plait["ProducerId"]
         for field in ("MemberId", "SessionId"):
             self.pair(kafka.get(field), plait.get(field))
 
@@ -107,6 +128,11 @@ class Ids:
                 return value + self.first_leader_epoch
             if field in MEMBER_EPOCHS and value > self.member_epoch_lead:
                 return value - self.member_epoch_lead
+            if field in PRODUCER_IDS:
+                return self.producers.get(value, value)
+            if field == "Records" and request.get("TransactionalId"):
+                own = int.from_bytes(value[PRODUCER_ID : PRODUCER_ID + 8], "big")
+                return patched(value, PRODUCER_ID, ">q", self.producers.get(own, own))
             return self._swap(self.of_plait, field, value)
 
         return rewrite(request, change)

@@ -112,6 +112,8 @@ class Kafka(Cluster):
             "controller.listener.names": "CONTROLLER",
             "controller.quorum.voters": ",".join(f"{n}@{peer}" for n, peer in self.peers.items()),
             "offsets.topic.replication.factor": len(self.nodes),
+            "transaction.state.log.replication.factor": len(self.nodes),
+            "transaction.state.log.min.isr": 1,
             "default.replication.factor": len(self.nodes),
             "auto.create.topics.enable": "false",
             # With these, replies do not depend on when a request arrives.
@@ -121,6 +123,7 @@ class Kafka(Cluster):
             "group.consumer.assignor.offload.enable": "false",
             # These only save time and memory.
             "offsets.topic.num.partitions": 3,
+            "transaction.state.log.num.partitions": 3,
             "controller.quorum.append.linger.ms": 0,
             "log.cleaner.dedupe.buffer.size": 4 << 20,
             **self.settings(),

@@ -8,6 +8,7 @@ mod operator;
 mod probe;
 mod producer;
 mod topics;
+mod transactions;
 
 use plait::ids::GroupId;
 use plait::replica::{Machine, Refusal};
@@ -58,6 +59,9 @@ pub fn draw(cluster: &mut Cluster) -> Vec<Box<dyn Workload>> {
     }
     if cluster.plan.has_operator {
         all.push(Box::new(operator::Operator::draw(cluster)));
+    }
+    if cluster.rng.random_ratio(1, 3) {
+        all.push(Box::new(transactions::Transactions::new()));
     }
     all
 }
