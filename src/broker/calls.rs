@@ -11,7 +11,7 @@ use super::group_calls::GroupCall;
 use super::markers::Delivery;
 use super::{Broker, Claim, Error, Landmark};
 use crate::cluster::Request;
-use crate::ids::{GroupId, LogIndex, NodeId, Offset, ReplicaId, Term, TopicId};
+use crate::ids::{GroupId, LogIndex, NodeId, Offset, ProducerId, ReplicaId, Term, TopicId};
 use crate::partition::Command;
 use crate::peer::{CallError, Outgoing};
 use crate::replica::to_cbor;
@@ -61,6 +61,9 @@ pub(super) enum Call {
     Mark(#[n(0)] Vec<Delivery>),
     #[n(121)]
     Permits(#[n(0)] Claim, #[n(1)] Vec<Target>),
+    /// Asks a transaction coordinator which of these open transactions are its own.
+    #[n(122)]
+    Claimed(#[n(0)] GroupId, #[n(1)] Vec<(ProducerId, Target)>),
     #[n(5)]
     Locate(#[n(0)] GroupId, #[n(1)] Landmark, #[n(2)] Option<Term>),
     #[n(20)]
@@ -159,6 +162,7 @@ impl Broker {
             },
             Call::Holdings(partitions) => reply(Ok(self.holdings_here(partitions).await)),
             Call::Backlogs(positions) => reply(Ok(self.backlogs_here(positions).await)),
+            Call::Claimed(shard, asked) => reply(self.claimed_here(shard, asked).await),
             Call::Mark(share) => reply(Ok(self.mark_here(share).await)),
             Call::Permits(claim, targets) => reply(self.permits_here(claim, targets).await),
             Call::DeleteRecords(group, before) => {

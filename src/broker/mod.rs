@@ -34,6 +34,7 @@ mod members;
 mod moves;
 mod nearby;
 mod nodes;
+mod orphans;
 mod patterns;
 mod permits;
 mod produce;

@@ -33,7 +33,7 @@ pub use transactions::{Clearance, MOST_ABORTED_TRANSACTIONS, MOST_OPEN_TRANSACTI
 use upkeep::Upkeep;
 pub use upkeep::{Chore, Command, View};
 
-use crate::ids::{Offset, ReplicaId, Timestamp};
+use crate::ids::{Offset, ProducerId, ReplicaId, Timestamp};
 use crate::record::{Batch, Marker};
 use crate::replica::{Draft, Machine, Released, to_cbor};
 use crate::storage::{Entry, EntryKind, KeyChange};
@@ -53,6 +53,8 @@ pub enum Request {
     Transactional(Batch, Option<Clearance>, Timestamp),
     /// One producer's markers, oldest first.
     Mark(Vec<Marker>, Timestamp),
+    /// Aborts the transaction that begins at this offset, if it is still open.
+    Abandon(ProducerId, Offset, Timestamp),
     /// Lists the producers, which are too many for the view.
     Describe(Arc<OnceLock<Vec<ProducerView>>>),
 }
@@ -226,6 +228,10 @@ impl Machine for Partition {
             }
             Request::Mark(markers, now) => {
                 self.mark(&markers, now, draft);
+                Ok(draft.span().end_offset)
+            }
+            Request::Abandon(producer, first, now) => {
+                self.abandon(producer, first, now, draft);
                 Ok(draft.span().end_offset)
             }
             Request::Describe(found) => {

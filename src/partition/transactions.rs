@@ -85,6 +85,26 @@ impl Partition {
         }
     }
 
+    pub(super) fn abandon(
+        &mut self,
+        producer: ProducerId,
+        first: Offset,
+        now: Timestamp,
+        draft: &mut Draft,
+    ) {
+        let (part, known) = (self.part(producer), self.producers.current(producer));
+        if let Some(known) = known.filter(|_| part.open == Some(first)) {
+            tracing::warn!(%producer, %first, "aborting a transaction that no coordinator knows of");
+            let marker = Marker {
+                producer,
+                epoch: known.epoch.saturating_add(1),
+                serial: part.closed + 1,
+                commits: false,
+            };
+            self.mark(&[marker], now, draft);
+        }
+    }
+
     pub(super) fn check_outside_transaction(&self, batch: &Batch) -> Result<(), Rejection> {
         let producer = batch.header().sequence.map(|sequence| sequence.producer);
         match producer.and_then(|producer| self.part(producer).open) {
@@ -219,8 +239,8 @@ impl Partition {
 impl View {
     /// Every transaction below here has ended, in a log that has reached `span`.
     pub fn stable_offset(&self, span: Span) -> Offset {
-        let oldest = self.ledger.as_ref().and_then(|ledger| ledger.open.first());
-        oldest.map_or(span.end_offset, |open| open.0.max(self.start_offset()))
+        let first = self.oldest_open().map(|(_, first)| first);
+        first.map_or(span.end_offset, |first| first.max(self.start_offset()))
     }
 
     /// From here up to the stable offset, there are only markers and aborted records.
@@ -228,6 +248,11 @@ impl View {
         let stable = self.stable_offset(span);
         let shown = self.upkeep.shown_end.unwrap_or(stable);
         shown.min(stable).max(self.start_offset())
+    }
+
+    pub fn oldest_open(&self) -> Option<(ProducerId, Offset)> {
+        let &(first, producer, _) = self.ledger.as_ref()?.open.first()?;
+        Some((producer, first))
     }
 
     /// Whether the batch's transaction is open here, so that it needs no permit.

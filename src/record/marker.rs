@@ -23,8 +23,8 @@ pub struct Marker {
     /// Writes of earlier epochs are fenced from here on.
     #[n(1)]
     pub epoch: i16,
-    /// The transaction's place among its producer's, from 1. Epochs cannot tell two transactions
-    /// of an older client apart, and this can.
+    /// It rises with each of a producer's transactions. Epochs cannot tell two transactions of an
+    /// older client apart, and this can.
     #[n(2)]
     pub serial: u64,
     #[n(3)]

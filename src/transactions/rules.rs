@@ -181,7 +181,8 @@ impl Edit<'_> {
             let head = Head {
                 former: None,
                 phase: Phase::Ongoing,
-                serial: known.head.serial + 1,
+                // By the clock too, so that one which a recovery has forgotten does not come again.
+                serial: (known.head.serial + 1).max(self.now.0.max(0) as u64 * 1000),
                 began_at: Some(self.now),
                 ..known.head.clone()
             };

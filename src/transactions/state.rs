@@ -129,6 +129,13 @@ impl From<Sequence> for Identity {
 }
 
 impl Target {
+    pub fn partition(&self) -> Option<GroupId> {
+        match self {
+            Self::Partition(.., group) => Some(*group),
+            Self::Group(_) => None,
+        }
+    }
+
     fn weight_bytes(&self) -> usize {
         match self {
             Self::Partition(..) => TARGET_BYTES,
@@ -222,6 +229,24 @@ impl State {
     pub fn active(&self) -> impl Iterator<Item = (&Arc<str>, &Transactor)> {
         let active = self.active.iter();
         active.filter_map(|id| Some((id, &**self.get(id)?)))
+    }
+
+    /// The places of the producers that are owed a marker at their target, or will be.
+    pub fn claimed(&self, asked: &[(ProducerId, Target)]) -> Vec<usize> {
+        let mut claims = BTreeMap::<_, Vec<&BTreeSet<Target>>>::new();
+        for (_, known) in self.active() {
+            let ended = (known.endings.iter()).map(|it| (it.marker.producer, &*it.targets));
+            for (producer, targets) in ended.chain([(known.head.identity.producer, &known.targets)])
+            {
+                claims.entry(producer).or_default().push(targets);
+            }
+        }
+        let is_claimed = |&place: &usize| {
+            let (producer, target) = &asked[place];
+            let mut own = claims.get(producer).into_iter().flatten();
+            own.any(|targets| targets.contains(target))
+        };
+        (0..asked.len()).filter(is_claimed).collect()
     }
 
     /// Whether an id has been idle for long enough to be forgotten.

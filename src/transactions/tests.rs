@@ -109,6 +109,8 @@ fn the_next_transaction_opens_before_the_last_ones_markers_are_written_but_a_thi
     assert_eq!(stage.due("both"), [(1, 1, COMMIT), (2, 2, ABORT)]);
     assert_eq!(stage.known().phase(), Phase::PrepareAbort);
     assert_eq!(stage.enrol(by, "a"), Err(Denial::Busy));
+    let asked = ["a", "b", "neither"].map(|name| (by.producer, group(name)));
+    assert_eq!(stage.leader.view().read().claimed(&asked), [0, 1]);
 
     stage.write_markers();
     assert_eq!(stage.enrol(by, "a"), Ok(by));

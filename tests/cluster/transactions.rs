@@ -21,10 +21,6 @@ use crate::kafka::wire::{self, BY_NAME, TOPIC, Wire, error, fetched, produced};
 
 const ID: &str = "transfer";
 
-fn id() -> TransactionalId {
-    TransactionalId(ID.into())
-}
-
 fn stock_producer(cluster: &Cluster) -> ThreadedProducer<Deliveries> {
     let producer = stock::producer(cluster, &[("transactional.id", ID)]);
     producer.init_transactions(PATIENCE).unwrap();
@@ -74,11 +70,12 @@ fn expect(cluster: &Cluster, partitions: i32, values: &[&str]) {
 #[derive(Clone, Copy)]
 struct Modern<'a> {
     cluster: &'a Cluster,
+    id: &'static str,
     sequence: Sequence,
 }
 
-fn coordinator(cluster: &Cluster) -> &Node {
-    let find = FindCoordinatorRequest::default().with_key(ID.into());
+fn coordinator<'a>(cluster: &'a Cluster, id: &'static str) -> &'a Node {
+    let find = FindCoordinatorRequest::default().with_key(id.into());
     let find = find.with_key_type(1);
     wait_for("a coordinator", || {
         let found = Wire::to(cluster.running().next().unwrap()).call(3, &find);
@@ -100,10 +97,15 @@ fn settled<R>(mut ask: impl FnMut() -> (i16, R)) -> Result<R, ResponseError> {
 
 impl<'a> Modern<'a> {
     fn start(cluster: &'a Cluster, timeout: Duration) -> Self {
-        let init = InitProducerIdRequest::default().with_transactional_id(Some(id()));
+        Self::start_as(cluster, ID, timeout)
+    }
+
+    fn start_as(cluster: &'a Cluster, id: &'static str, timeout: Duration) -> Self {
+        let named = Some(TransactionalId(id.into()));
+        let init = InitProducerIdRequest::default().with_transactional_id(named);
         let init = init.with_transaction_timeout_ms(timeout.as_millis() as i32);
         let issued = settled(|| {
-            let reply = Wire::to(coordinator(cluster)).call(5, &init);
+            let reply = Wire::to(coordinator(cluster, id)).call(5, &init);
             (reply.error_code, reply)
         });
         let issued = issued.unwrap();
@@ -112,7 +114,11 @@ impl<'a> Modern<'a> {
             epoch: issued.producer_epoch,
             first: 0,
         };
-        Self { cluster, sequence }
+        Self {
+            cluster,
+            id,
+            sequence,
+        }
     }
 
     /// Every record has the same key.
@@ -122,7 +128,8 @@ impl<'a> Modern<'a> {
             ..wire::record(value, 1000)
         };
         let batch = Batch::build_transactional(&[record], self.sequence);
-        let request = wire::produce(batch.bytes().clone()).with_transactional_id(Some(id()));
+        let request = wire::produce(batch.bytes().clone())
+            .with_transactional_id(Some(TransactionalId(self.id.into())));
         let offset = settled(|| {
             let reply = produced(Wire::to(self.cluster.leader(TOPIC, 0)).call(version, &request));
             (reply.error_code, reply.base_offset)
@@ -137,12 +144,12 @@ impl<'a> Modern<'a> {
 
     fn end(&mut self, commits: bool) -> Result<(), ResponseError> {
         let request = EndTxnRequest::default()
-            .with_transactional_id(id())
+            .with_transactional_id(TransactionalId(self.id.into()))
             .with_producer_id(ProducerId(self.sequence.producer.0))
             .with_producer_epoch(self.sequence.epoch)
             .with_committed(commits);
         let epoch = settled(|| {
-            let reply = Wire::to(coordinator(self.cluster)).call(5, &request);
+            let reply = Wire::to(coordinator(self.cluster, self.id)).call(5, &request);
             (reply.error_code, reply.producer_epoch)
         })?;
         (self.sequence.epoch, self.sequence.first) = (epoch, 0);
@@ -254,7 +261,8 @@ fn a_late_or_unannounced_write_opens_nothing_and_a_silent_producer_is_aborted() 
     assert_eq!(latest.topics[0].partitions[0].offset, 2);
     let listed = wire.call(2, &ListTransactionsRequest::default());
     assert_eq!(&*listed.transaction_states[0].transaction_state, "Ongoing");
-    let describe = DescribeTransactionsRequest::default().with_transactional_ids(vec![id()]);
+    let describe = DescribeTransactionsRequest::default()
+        .with_transactional_ids(vec![TransactionalId(ID.into())]);
     let described = &wire.call(0, &describe).transaction_states[0];
     assert_eq!(described.topics[0].topic, wire::name(TOPIC));
     let topic = TopicRequest::default().with_name(wire::name(TOPIC));
@@ -301,13 +309,13 @@ fn a_transaction_outlives_every_node_and_a_refilled_follower_knows_what_was_abor
     let read = read_committed(follower, &follower.id.to_string(), 2);
     assert_eq!((aborted(&read), wire::batches(&read).len()), (vec![0], 2));
 
-    coordinator(&cluster).kill();
+    coordinator(&cluster, ID).kill();
     producer.write("after").unwrap();
     let mut unanswered = producer;
     producer.end(true).unwrap();
     cluster.start_all();
     cluster.wait_until_healthy();
-    coordinator(&cluster).kill();
+    coordinator(&cluster, ID).kill();
     assert_eq!(unanswered.end(false), Err(InvalidTxnState));
     assert_eq!(unanswered.end(true), Ok(()));
     expect(&cluster, 1, &["before", "after"]);
@@ -343,4 +351,40 @@ fn compaction_keeps_the_committed_value_and_a_deleted_topic_holds_up_no_transact
     cluster.create_topic(TOPIC, 1);
     Modern::start(&cluster, PATIENCE).run("anew", true);
     expect(&cluster, 1, &["anew"]);
+}
+
+#[test]
+fn a_transaction_whose_coordinator_a_recovery_has_lost_is_aborted_and_no_other() {
+    let cluster = Cluster::start(4);
+    let topic = json!({"name": TOPIC, "replicas": 1});
+    cluster
+        .node(1)
+        .post("/v1/topics", topic.to_string())
+        .expect(201);
+    cluster.wait_until_healthy();
+    let survivor = cluster.leader(TOPIC, 0);
+    // The survivor has no replica of some of the coordinators.
+    let mut producers = Vec::from_iter(ids::Service::Transactions.shards().map(|shard| {
+        let is_there = |id: &String| ids::Service::Transactions.shard_for(id) == shard;
+        let id = (0..).map(|number| format!("t{number}")).find(is_there);
+        let mut producer = Modern::start_as(&cluster, id.unwrap().leak(), 10 * PATIENCE);
+        producer.write(producer.id).unwrap();
+        producer
+    }));
+    let lost = Vec::from_iter(cluster.nodes.iter().filter(|node| node.id != survivor.id));
+    lost.iter().for_each(|node| node.kill());
+    let lost = Vec::from_iter(lost.iter().map(|node| node.id.to_string())).join(",");
+    wait_for("the recovery", || {
+        let ran = survivor.cli(&["cluster", "recover", "--lost", &lost, "--yes"], b"");
+        (ran.code == Some(0)).then_some(()).ok_or(ran.stderr)
+    });
+
+    producers.retain_mut(|producer| producer.end(true).is_ok());
+    assert!((1..6).contains(&producers.len()), "{}", producers.len());
+    read_committed(survivor, "", 12);
+    expect(
+        &cluster,
+        1,
+        &Vec::from_iter(producers.iter().map(|it| it.id)),
+    );
 }

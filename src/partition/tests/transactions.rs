@@ -157,6 +157,18 @@ fn a_write_that_overtakes_the_last_marker_brings_it_along() {
 }
 
 #[test]
+fn only_the_transaction_that_was_found_unclaimed_is_abandoned() {
+    let (mut log, first, second) = (Lone::with(&[]), Txn::new(1, 1), Txn::new(1, 2));
+    log.begin(first);
+    log.end(first, COMMIT);
+    log.begin(second);
+    log.ask(Request::Abandon(first.producer, Offset(0), log.now));
+    assert_eq!(log.stable(), 2);
+    log.ask(Request::Abandon(first.producer, Offset(2), log.now));
+    assert_eq!((log.stable(), log.committed_offsets()), (4, vec![0]));
+}
+
+#[test]
 fn an_open_transaction_outlasts_its_producers_expiry_and_takes_no_plain_batch() {
     let (mut log, txn) = (Lone::with(&[]), Txn::new(1, 1));
     log.begin(txn);

@@ -1,0 +1,98 @@
+//! Aborts a partition's open transactions that no coordinator knows of. There are none unless a
+//! recovery from a lost majority has cost a coordinator or the partition its latest entries.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use futures_util::future::try_join_all;
+use tokio::task::coop::consume_budget;
+use tokio::time::{Instant, sleep};
+
+use super::calls::Call;
+use super::routing::PATIENCE;
+use super::{Broker, Error};
+use crate::ids::{GroupId, Offset, PartitionIndex, ProducerId, Service, Timestamp};
+use crate::partition::Request;
+use crate::transactions::{Coordinator, Target};
+
+/// The coordinators are asked about a transaction that two searches in a row have found.
+const LEAST_REST: Duration = Duration::from_secs(3);
+const REST_PER_PARTITION: Duration = Duration::from_millis(1);
+
+/// A partition's oldest open transaction, and where it begins.
+type Oldest = (Target, ProducerId, Offset);
+
+impl Broker {
+    /// Runs for as long as the node does.
+    pub async fn abort_orphans(self) {
+        let mut before = BTreeSet::new();
+        loop {
+            let (found, partitions) = self.oldest_transactions().await;
+            let mut suspects = Vec::from_iter(found.intersection(&before).cloned());
+            // Whatever fails is found again.
+            while !suspects.is_empty() {
+                suspects = self.abort_unclaimed(suspects).await.unwrap_or_default();
+            }
+            before = found;
+            sleep(LEAST_REST.max(REST_PER_PARTITION * partitions)).await;
+        }
+    }
+
+    /// Of the partitions that this node leads. Also returns how many it has looked at.
+    async fn oldest_transactions(&self) -> (BTreeSet<Oldest>, u32) {
+        let (state, mut found, mut partitions) = (self.hosted.state(), BTreeSet::new(), 0);
+        for topic in state.topics() {
+            for (index, placed) in (0..).map(PartitionIndex).zip(&topic.partitions) {
+                partitions += 1;
+                consume_budget().await;
+                found.extend(self.oldest_in(Target::Partition(topic.id, index, placed.group)));
+            }
+        }
+        (found, partitions)
+    }
+
+    fn oldest_in(&self, target: Target) -> Option<Oldest> {
+        let replica = self.hosted.partition(target.partition()?)?;
+        let (producer, first) = replica.peek(|it| it.view.oldest_open().filter(|_| it.serving))?;
+        Some((target, producer, first))
+    }
+
+    /// Returns the transactions that come next after those that it has aborted.
+    ///
+    /// One that was open before the coordinators answered, and that none of them claims, has had
+    /// its marker since or never will. The partition can tell which.
+    async fn abort_unclaimed(&self, suspects: Vec<Oldest>) -> Result<Vec<Oldest>, Error> {
+        let asked = &Vec::from_iter(suspects.iter().map(|it| (it.1, it.0.clone())));
+        let answers = Service::Transactions.shards().map(|shard| {
+            let attempt = move |node| async move {
+                if node == self.node() {
+                    return self.claimed_here(shard, asked.clone()).await;
+                }
+                let call = Call::Claimed(shard, asked.clone());
+                Ok(self.call(node, call, Vec::new()).await?.0)
+            };
+            self.at_leader(shard, Instant::now() + PATIENCE, attempt)
+        });
+        let claimed = BTreeSet::from_iter(try_join_all(answers).await?.concat());
+        let mut next = Vec::new();
+        for (place, (target, producer, first)) in suspects.into_iter().enumerate() {
+            if let Some(group) = target.partition().filter(|_| !claimed.contains(&place)) {
+                let request = Request::Abandon(producer, first, Timestamp::now());
+                self.ask_partition(group, request).await?;
+                next.extend(self.oldest_in(target).filter(|it| it.2 > first));
+            }
+        }
+        Ok(next)
+    }
+
+    /// The places of those that this coordinator owes a marker, or will.
+    pub(super) async fn claimed_here(
+        &self,
+        shard: GroupId,
+        asked: Vec<(ProducerId, Target)>,
+    ) -> Result<Vec<usize>, Error> {
+        let replica = self.replica_of::<Coordinator>(shard)?;
+        let applied = self.confirmed(shard, &replica, None).await?.view;
+        Ok(applied.read().claimed(&asked))
+    }
+}
