@@ -227,3 +227,19 @@ tests:
               summary: start has found damage on its disk
               runbook_url: docs/runbook.md#plaitdiskdamage
       - { eval_time: 70m, alertname: PlaitDiskDamage }
+
+  - name: a certificate is reported from two weeks before it expires until it is renewed
+    interval: 1m
+    input_series:
+      - series: 'plait_tls_certificate_expiry_timestamp_seconds{instance="a", certificate="peer"}'
+        values: 1209900x9 63072000x2
+    alert_rule_test:
+      - { eval_time: 4m, alertname: PlaitCertificateExpiring }
+      - eval_time: 8m
+        alertname: PlaitCertificateExpiring
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a, certificate: peer }
+            exp_annotations:
+              summary: The peer certificate of a expires within two weeks
+              runbook_url: docs/runbook.md#plaitcertificateexpiring
+      - { eval_time: 11m, alertname: PlaitCertificateExpiring }

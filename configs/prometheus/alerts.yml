@@ -134,3 +134,11 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} has found damage on its disk"
           runbook_url: docs/runbook.md#plaitdiskdamage
+
+      - alert: PlaitCertificateExpiring
+        expr: plait_tls_certificate_expiry_timestamp_seconds - time() < 14 * 86400
+        labels:
+          severity: warning
+        annotations:
+          summary: "The {{ $labels.certificate }} certificate of {{ $labels.instance }} expires within two weeks"
+          runbook_url: docs/runbook.md#plaitcertificateexpiring

@@ -19,6 +19,7 @@ use crate::tls::Holder;
 
 /// Slows down guessing.
 const FAILURE_DELAY: Duration = Duration::from_millis(100);
+const LONGEST_QUEUE: Duration = Duration::from_secs(5);
 const RECHECK: Duration = Duration::from_millis(50);
 const WRONG_PASSWORD: &str = "the user's name or password is wrong";
 
@@ -79,7 +80,11 @@ impl Broker {
         };
         let mut fits = has_fitted();
         if !fits {
-            let turn = self.hashing_turn().await;
+            let busy =
+                |_| Error::Unavailable("too many passwords are waiting to be checked".into());
+            let turn = timeout(LONGEST_QUEUE, self.hashing_turn())
+                .await
+                .map_err(busy)?;
             let (mechanism, credential) = (claim.mechanism, claim.credential.clone());
             // The same password may have been just ahead in the queue.
             fits =

@@ -32,6 +32,10 @@ pub fn authorized_operations(call: &Call, asked: bool, resource: Resource<'_>) -
         return i32::MIN;
     }
     let operations = call.broker().operations(&call.who, resource);
+    // Anyone may ask about the cluster, and Kafka tells only those who may describe it.
+    if !operations.contains(&Operation::Describe) {
+        return 0;
+    }
     operations.into_iter().map(|it| 1 << it as i32).sum()
 }
 

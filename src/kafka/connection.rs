@@ -6,6 +6,7 @@
 use std::net::IpAddr;
 use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::stream::{self, FuturesOrdered, StreamExt};
@@ -20,6 +21,8 @@ use super::{Closed, produce};
 use crate::auth::Principal;
 
 const MAX_PIPELINED: usize = 512;
+/// For a user who is revoked, perhaps by a request of their own that has yet to be answered.
+const LAST_REPLIES: Duration = Duration::from_secs(1);
 
 enum Request {
     /// A produce whose batches are queued already.
@@ -39,11 +42,7 @@ pub async fn serve(
     let mut inbox = Inbox::new(reader).after(ahead);
     let mut outbox = Outbox::new(writer);
     let mut pipeline = Pipeline::default();
-    let ended = tokio::select! {
-        biased;
-        () = shared.broker.revoked(&who) => Err(Closed::Revoked),
-        ended = exchange(&mut inbox, &mut outbox, &mut pipeline, &who, host, shared) => ended,
-    };
+    let ended = exchange(&mut inbox, &mut outbox, &mut pipeline, &who, host, shared).await;
     if ended.is_ok() {
         // Closing a socket with unread requests in it would discard the last replies.
         let parting = async {
@@ -71,11 +70,12 @@ async fn exchange(
         Some((next_request(inbox, shared, who, host).await, inbox))
     }));
     let mut closing = pin!(shared.closing());
+    let (mut revoked, mut is_revoked) = (pin!(shared.broker.revoked(who)), false);
     // A read that has begun may hold a lease, so it is never paused.
     let mut reading = false;
     // Once set, nothing more is read, and what was read is answered.
     let mut ended = None;
-    // One timer ends a pause and finds idleness. A busy connection sets it once in `max_idle`.
+    // One timer ends a pause, a revocation's wait and idleness. A busy connection sets it once in `max_idle`.
     let max_idle = shared.broker.settings().max_idle;
     let mut alarm = pin!(sleep(max_idle));
     let (mut is_paused, mut answered_at) = (false, Instant::now());
@@ -101,6 +101,10 @@ async fn exchange(
                 outbox.push(reply);
             }
             flushed = outbox.flush(shared.broker.admission()), if !outbox.is_empty() => flushed?,
+            () = &mut revoked, if !is_revoked => {
+                (is_revoked, ended) = (true, Some(Err(Closed::Revoked)));
+                alarm.as_mut().reset(Instant::now() + LAST_REPLIES);
+            }
             () = &mut closing, if ended.is_none() => ended = Some(Ok(())),
             Some(request) = requests.next(), if reading && ended.is_none() => {
                 reading = false;
@@ -111,7 +115,9 @@ async fn exchange(
                 }
             }
             () = &mut alarm => {
-                if std::mem::take(&mut is_paused) || !pipeline.running.is_empty() {
+                if is_revoked {
+                    return Err(Closed::Revoked);
+                } else if std::mem::take(&mut is_paused) || !pipeline.running.is_empty() {
                     answered_at = Instant::now();
                 } else if answered_at.elapsed() >= max_idle {
                     return Err(Closed::Idle);

@@ -116,6 +116,13 @@ impl Answer for MetadataRequest {
             describe(call, topic)
                 .with_topic_authorized_operations(authorized_operations(call, asked, resource))
         });
+        let unknown = unknown.into_iter().map(|topic| {
+            let is_missing = topic.error_code == ResponseError::UnknownTopicOrPartition.code();
+            let asked = self.include_topic_authorized_operations && is_missing;
+            let name = topic.name.as_ref().map_or("", |name| name.as_str());
+            let operations = authorized_operations(call, asked, Resource::Topic(name));
+            topic.with_topic_authorized_operations(operations)
+        });
         let asked = self.include_cluster_authorized_operations;
         let response = MetadataResponse::default()
             .with_cluster_authorized_operations(authorized_operations(

@@ -88,7 +88,12 @@ impl Answer for DescribeTopicPartitionsRequest {
             let topic = match checked.and_then(|()| find(call, &name)) {
                 Ok(topic) => topic,
                 Err(error) => {
-                    let refused = entry(name).with_error_code(call.fail(&error));
+                    let is_allowed = !matches!(error, Error::Forbidden(..));
+                    let operations =
+                        authorized_operations(call, is_allowed, Resource::Topic(&name));
+                    let refused = entry(name)
+                        .with_error_code(call.fail(&error))
+                        .with_topic_authorized_operations(operations);
                     response.topics.push(refused);
                     continue;
                 }

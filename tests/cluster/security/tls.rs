@@ -236,9 +236,10 @@ fn a_clients_certificate_names_a_user_and_never_a_node() {
 fn a_node_does_not_start_with_files_that_would_leave_it_open_or_useless() {
     let folder = tempfile::tempdir().unwrap();
     let run = |words: &str| run(plait().current_dir(&folder).args(words.split(' ')), b"");
-    run("secure localhost").success();
+    run("secure node1.example.com 2001:db8::1").success();
     run("secure localhost --dir other").success();
     for (flags, expected) in [
+        ("--rack sound", "cannot use /dev/null/x"),
         (
             "--tls-client-ca plait-secure/ca.pem",
             "any client could act as a node",

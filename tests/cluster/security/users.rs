@@ -5,8 +5,10 @@ use std::net::TcpStream;
 use std::path::Path;
 
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
-use kafka_protocol::messages::{DescribeConfigsRequest, MetadataRequest, SaslHandshakeRequest};
-use plait::auth::Mechanism;
+use kafka_protocol::messages::{
+    AlterUserScramCredentialsRequest, DescribeConfigsRequest, MetadataRequest, SaslHandshakeRequest,
+};
+use plait::auth::{Mechanism, Secret};
 use serde_json::{Value, json};
 
 use super::rig::{PASSWORD, Secured, basic, scram};
@@ -122,6 +124,30 @@ fn what_is_revoked_ends_the_connections_and_streams_that_used_it() {
             .stderr
             .contains("no admin")
     );
+}
+
+#[test]
+fn a_user_who_changes_their_own_password_by_kafka_hears_that_it_worked() {
+    let secured = Secured::plain(&[]);
+    let mut request = AlterUserScramCredentialsRequest::default();
+    request.upsertions.push(Default::default());
+    let new = &mut request.upsertions[0];
+    (new.name, new.mechanism, new.iterations, new.salt) = ("admin".into(), 1, 4096, "salt".into());
+    new.salted_password = Mechanism::Sha256
+        .salt(&Secret::new("another"), b"salt", 4096)
+        .into();
+    let mut admin = secured.wire("admin");
+    assert_eq!(admin.call(0, &request).results[0].error_code, 0);
+    assert!(admin.is_closed());
+    assert!(scram(secured.node(), Mechanism::Sha256, "admin", "another").is_ok());
+    for mechanism in Mechanism::BOTH {
+        let is_kept = scram(secured.node(), mechanism, "admin", PASSWORD).is_ok();
+        assert_eq!(
+            is_kept,
+            mechanism == Mechanism::Sha512,
+            "as in Kafka, each is set apart"
+        );
+    }
 }
 
 #[test]

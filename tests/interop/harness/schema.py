@@ -14,6 +14,7 @@ from uuid import UUID
 from harness.processes import installed
 
 NUMBERS = {"bool": "?", "int8": "b", "int16": "h", "uint16": "H", "int32": "i", "int64": "q"}
+NUMBERS["float64"] = "d"
 NO_ID = UUID(int=0)
 
 
