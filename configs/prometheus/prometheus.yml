@@ -1,9 +1,5 @@
 # Scrapes the cluster of configs/compose.yml. For your own, change the targets and the label.
 # The rules and the dashboards rely on the jobs' names, and on the label `cluster`.
-# For a secured cluster, give each job a token, as docs/security.md shows:
-#     scheme: https
-#     tls_config: { ca_file: ca.pem }
-#     authorization: { credentials_file: prometheus.token }
 global:
   scrape_interval: 15s
   evaluation_interval: 15s

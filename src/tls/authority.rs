@@ -26,7 +26,7 @@ impl Authority {
         let mut params = params(&name, Vec::new(), CA_YEARS)?;
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyCertSign, CrlSign, DigitalSignature];
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         Ok(Issued {
             certificate: params.self_signed(&key)?.pem(),
             key: key.serialize_pem(),
@@ -56,7 +56,7 @@ impl Authority {
         params.key_usages = vec![DigitalSignature];
         params.extended_key_usages = purposes;
         params.use_authority_key_identifier_extension = true;
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         Ok(Issued {
             certificate: params.signed_by(&key, &self.0)?.pem(),
             key: key.serialize_pem(),
@@ -75,4 +75,9 @@ fn params(name: &str, hosts: Vec<String>, years: i16) -> anyhow::Result<Certific
     params.distinguished_name = DistinguishedName::new();
     params.distinguished_name.push(DnType::CommonName, name);
     Ok(params)
+}
+
+/// rcgen's default is P-384, with which a handshake takes ten times as long.
+fn new_key() -> Result<KeyPair, rcgen::Error> {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
 }
