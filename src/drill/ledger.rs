@@ -11,7 +11,7 @@ use crate::paxos::log::{Acceptor, Reply, Request};
 use crate::replica::to_cbor;
 use crate::storage::note;
 
-const FILE: &str = "drill";
+pub const FILE: &str = "drill";
 
 /// A later drill's log replaces it, and an earlier drill's gets no more votes.
 #[derive(Clone, Default, Encode, Decode)]

@@ -28,6 +28,7 @@ mod vigil;
 mod witness;
 pub mod words;
 
+pub use ledger::FILE as LEDGER_FILE;
 pub use messages::Courier;
 pub use report::unstarted;
 pub use scenario::{built_in, check, find};

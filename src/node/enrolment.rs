@@ -27,7 +27,7 @@ use crate::replica::to_cbor;
 use crate::tls::Tls;
 
 /// Paxos's promises, in a file of their own.
-const PLEDGE: &str = "pledge";
+pub(super) const PLEDGE: &str = "pledge";
 const QUESTION_LIMIT: Duration = Duration::from_secs(1);
 /// A start is held no longer than this by a seed that does not answer.
 const START_CHECK_LIMIT: Duration = Duration::from_millis(200);

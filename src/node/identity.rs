@@ -8,9 +8,12 @@ use minicbor::{Decode, Encode};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use super::chores::WITNESSES;
+use super::enrolment::PLEDGE;
 use crate::cluster::founding::Charter;
 use crate::cluster::{ClusterState, Member};
 use crate::config::Settings;
+use crate::drill::LEDGER_FILE;
 use crate::ids::{Incarnation, NodeId, Serial, Timestamp};
 use crate::replica::to_cbor;
 use crate::storage::{OpenError, Store, note};
@@ -84,6 +87,7 @@ impl DataDir {
         let path = settings.data_dir.clone();
         let shown = path.display().to_string();
         let lock = lock(&path)?;
+        check_formats(&path).with_context(|| format!("cannot use {shown}"))?;
         let (found, is_damaged) = match read_note::<Identity>(&path, IDENTITY) {
             Err(OpenError::Damaged(_)) => (None, true),
             found => (found?, false),
@@ -215,6 +219,16 @@ fn lock(path: &Path) -> anyhow::Result<File> {
         }
         Err(TryLockError::Error(error)) => Err(error).context(format!("cannot lock {shown}")),
     }
+}
+
+/// Comes before anything is written, so that a later release finds its directory as it left it.
+fn check_formats(dir: &Path) -> Result<(), OpenError> {
+    for name in [IDENTITY, PLEDGE, WITNESSES, LEDGER_FILE] {
+        if let Err(error @ OpenError::Unusable(_)) = note::read(&dir.join(name)) {
+            return Err(error);
+        }
+    }
+    Store::check_format(dir)
 }
 
 fn read_note<T: for<'a> Decode<'a, ()>>(dir: &Path, name: &str) -> Result<Option<T>, OpenError> {

@@ -10,7 +10,7 @@ use tokio::io::AsyncReadExt;
 use super::keep_alive::Silence;
 use super::link::Link;
 use super::mesh::{Attachment, Mesh, Severed};
-use super::wire::{self, Answer, GREETING_LANE, HANDSHAKE_TIMEOUT, Hello, Track};
+use super::wire::{self, Answer, GREETING_LANE, HANDSHAKE_TIMEOUT, Hello, Track, VERSIONS};
 use crate::ids::NodeId;
 use crate::tls::{Stream, Tls};
 
@@ -22,9 +22,14 @@ pub const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
 /// Sends one request of up to 64 KiB to `host:port` on a connection of its own, and returns the
 /// reply. Gives up after 2 s without a connection, or 10 s without a reply.
 pub async fn greet(tls: &Tls, address: &str, request: Bytes) -> io::Result<Bytes> {
-    let opening = wire::open(tls, address, GREETING_LANE, NodeId::default(), &request);
-    let mut stream = wire::within(HANDSHAKE_TIMEOUT, opening).await?;
-    match wire::within(GREETING_TIMEOUT, wire::read_answer(&mut stream)).await? {
+    let (nobody, request) = (NodeId::default(), &request[..]);
+    let dial = |version: u16| async move {
+        let opening = wire::open(tls, address, version, GREETING_LANE, nobody, request);
+        let mut stream = wire::within(HANDSHAKE_TIMEOUT, opening).await?;
+        let answer = wire::within(GREETING_TIMEOUT, wire::read_answer(&mut stream)).await?;
+        io::Result::Ok(((), answer))
+    };
+    match wire::agree(VERSIONS, dial).await?.1 {
         Answer::Greeting(reply) => Ok(reply.into()),
         other => Err(refusal(other)),
     }
@@ -74,15 +79,14 @@ async fn connect(
         sender: mesh.me,
         advertise: mesh.options.advertise.clone(),
     });
-    let mut stream = wire::open(
-        &mesh.options.tls,
-        address,
-        track as u8,
-        mesh.me.node,
-        &hello,
-    )
-    .await?;
-    match wire::read_answer(&mut stream).await? {
+    let (tls, me, hello) = (&mesh.options.tls, mesh.me.node, &hello[..]);
+    let dial = |version: u16| async move {
+        let mut stream = wire::open(tls, address, version, track as u8, me, hello).await?;
+        let answer = wire::read_answer(&mut stream).await?;
+        io::Result::Ok((stream, answer))
+    };
+    let (stream, answer) = wire::agree(VERSIONS, dial).await?;
+    match answer {
         Answer::Welcome(peer) if peer.node == node => {
             let (attachment, severed) = mesh.attach(peer, track, None).map_err(refusal)?;
             Ok((stream, attachment, severed))
@@ -101,7 +105,9 @@ fn refusal(answer: Answer) -> io::Error {
         Answer::Refused(why) => denied(why),
         Answer::Disowned(verdict) => denied(verdict.to_string()),
         Answer::NotNow(why) => io::Error::other(why),
-        Answer::Welcome(_) | Answer::Greeting(_) => wire::invalid("its answer makes no sense"),
+        Answer::Welcome(_) | Answer::Greeting(_) | Answer::Speaks(..) => {
+            wire::invalid("its answer makes no sense")
+        }
     }
 }
 

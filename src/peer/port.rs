@@ -19,7 +19,7 @@ use super::dial::GREETING_TIMEOUT;
 use super::mesh::{Attachment, Mesh, Severed};
 use super::receive;
 use super::wire::{
-    self, Answer, GREETING_LANE, HANDSHAKE_TIMEOUT, Hello, Preamble, Track, VERSION,
+    self, Answer, GREETING_LANE, HANDSHAKE_TIMEOUT, Hello, Preamble, Track, VERSIONS,
 };
 use crate::ids::NodeId;
 use crate::tls::{self, Tls};
@@ -130,11 +130,8 @@ impl Door {
         let preamble = wire::within(HANDSHAKE_TIMEOUT, Preamble::read(&mut stream)).await?;
         let first = wire::within(HANDSHAKE_TIMEOUT, wire::read_frame(&mut stream)).await;
         let mut admitted = None;
-        let answer = if preamble.version != VERSION {
-            let theirs = preamble.version;
-            Answer::Refused(format!(
-                "the dialler speaks peer protocol {theirs}, and the listener {VERSION}"
-            ))
+        let answer = if !VERSIONS.contains(&preamble.version) {
+            Answer::Speaks(*VERSIONS.start(), *VERSIONS.end())
         } else if preamble.lane == GREETING_LANE {
             let reply = (self.greeter)(first?.into());
             wire::within(GREETING_TIMEOUT, async {
@@ -152,6 +149,11 @@ impl Door {
         match &answer {
             Answer::Refused(why) => self.refuse(from, why),
             Answer::Disowned(why) => self.refuse(from, &format!("node {}: {why}", preamble.sender)),
+            // A newer node may yet dial again in a version that this one speaks.
+            Answer::Speaks(oldest, newest) => self.complain(format!(
+                "{from} dialled in peer protocol {}, and this node speaks {oldest} to {newest}",
+                preamble.version
+            )),
             Answer::Welcome(_) | Answer::NotNow(_) | Answer::Greeting(_) => {}
         }
         wire::within(HANDSHAKE_TIMEOUT, wire::write_answer(&mut stream, &answer)).await?;

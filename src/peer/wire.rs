@@ -1,6 +1,7 @@
 //! The bytes that open a connection, and how messages are framed on it.
 
 use std::io;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use minicbor::{Decode, Encode};
@@ -12,7 +13,8 @@ use crate::ids::{ClusterId, NodeId};
 use crate::tls::{Stream, Tls};
 
 const MAGIC: [u8; 4] = *b"PLAT";
-pub const VERSION: u16 = 1;
+/// A release keeps speaking the versions of those that it may share a cluster with.
+pub const VERSIONS: RangeInclusive<u16> = 1..=1;
 pub const GREETING_LANE: u8 = 0;
 /// Stands where a message's length would.
 pub const KEEP_ALIVE: u32 = u32::MAX;
@@ -99,17 +101,42 @@ pub enum Answer {
     NotNow(#[n(0)] String),
     #[n(4)]
     Greeting(#[cbor(n(0), with = "minicbor::bytes")] Vec<u8>),
+    /// The listener's oldest and newest versions, which do not take in the dialler's. It is the
+    /// same in every version.
+    #[n(5)]
+    Speaks(#[n(0)] u16, #[n(1)] u16),
+}
+
+/// Dials in our newest version, and if that is turned down, in the newest that both ends speak.
+pub async fn agree<T, F: Future<Output = io::Result<(T, Answer)>>>(
+    ours: RangeInclusive<u16>,
+    dial: impl Fn(u16) -> F,
+) -> io::Result<(T, Answer)> {
+    let (our_oldest, our_newest) = ours.into_inner();
+    let (oldest, newest) = match dial(our_newest).await? {
+        (_, Answer::Speaks(oldest, newest)) => (oldest, newest),
+        answered => return Ok(answered),
+    };
+    if (our_oldest..our_newest).contains(&newest) {
+        return dial(newest).await;
+    }
+    let problem = format!(
+        "it speaks peer protocols {oldest} to {newest}, and this node {our_oldest} to \
+         {our_newest}; upgrade the older of the two"
+    );
+    Err(io::Error::new(io::ErrorKind::PermissionDenied, problem))
 }
 
 /// Connects, and sends the preamble and the first frame.
 pub async fn open(
     tls: &Tls,
     address: &str,
+    version: u16,
     lane: u8,
     sender: NodeId,
     first: &[u8],
 ) -> io::Result<Stream> {
-    let (version, sender) = (VERSION.to_be_bytes(), sender.0.to_be_bytes());
+    let (version, sender) = (version.to_be_bytes(), sender.0.to_be_bytes());
     let first = frame(first, MAX_HANDSHAKE_BYTES)?;
     let opening = [&MAGIC[..], &version, &[lane], &sender, &first].concat();
     let socket = TcpStream::connect(address).await?;

@@ -22,6 +22,9 @@ const HEAD: u8 = 0;
 const RUN: u8 = 1;
 const MACHINE: u8 = 2;
 
+/// Of the keys above, each machine's values, and the commands that follow the checkpoint.
+const FORMAT: u8 = 1;
+
 /// A group begins as if a snapshot had brought it to this point. A replica that joins later has
 /// nothing, so it is always behind the floor, and the snapshot tells it who the members are.
 pub(super) const FOUNDING: Run = Run {
@@ -46,6 +49,8 @@ pub(super) struct Head {
     pub trimmed: LogIndex,
     #[n(5)]
     pub cleaned: Cleaned,
+    #[n(6)]
+    format: u8,
 }
 
 impl Head {
@@ -57,12 +62,20 @@ impl Head {
             span: wire::span_to_bytes(span),
             trimmed: LogIndex(0),
             cleaned: Cleaned::default(),
+            format: FORMAT,
         }
     }
 
     pub fn span(&self) -> Span {
         wire::span_from_bytes(&self.span)
     }
+}
+
+/// What every release can read of a [`Head`].
+#[derive(Decode)]
+struct Stamp {
+    #[n(6)]
+    format: u8,
 }
 
 /// A whole checkpoint.
@@ -76,6 +89,15 @@ impl<M: Machine> Checkpoint<M> {
     /// Reads keys in which the runs are in order.
     pub fn parse(keys: &[(Bytes, Bytes)]) -> Result<Self, String> {
         let unreadable = |error| format!("a checkpoint cannot be read: {error}");
+        if let Some((_, head)) = keys.iter().find(|(key, _)| key[..] == [HEAD])
+            && let Ok(Stamp { format }) = minicbor::decode(head)
+            && format != FORMAT
+        {
+            return Err(format!(
+                "a checkpoint has format {format}, which this release does not know; run a newer \
+                 release"
+            ));
+        }
         let (mut head, mut runs, mut own) = (None, Vec::new(), Vec::new());
         for (key, value) in keys {
             match key.first() {
@@ -215,6 +237,42 @@ mod tests {
     use super::*;
     use crate::ids::{NodeId, Serial};
 
+    /// Has no state, and must not be given that of a later release.
+    struct Unreached;
+
+    impl Machine for Unreached {
+        type Request = ();
+        type Reply = ();
+        type View = ();
+        const HOLDS_RECORDS: bool = false;
+
+        fn restore(_: &[(Bytes, Bytes)]) -> Result<Self, String> {
+            Err("the machine was reached".into())
+        }
+        fn dump(&self) -> Vec<(Bytes, Bytes)> {
+            Vec::new()
+        }
+        fn take_changes(&mut self) -> Vec<crate::storage::KeyChange> {
+            Vec::new()
+        }
+        fn apply(&mut self, _: &crate::storage::Entry) {}
+        fn decide(&mut self, (): (), _: &mut crate::replica::Draft) {}
+        fn forget_drafts(&mut self) {}
+        fn view(&self) {}
+    }
+
+    #[test]
+    fn a_checkpoint_of_a_later_format_is_refused_whatever_else_has_changed() {
+        let refusal = |head| {
+            let keys = [(Bytes::from_static(&[HEAD]), head)];
+            Checkpoint::<Unreached>::parse(&keys).err().unwrap()
+        };
+        let ours = Head::new(ReplicaId(1), Members::default(), LogIndex(1), Span::START);
+        assert_eq!(refusal(to_cbor(&ours)), "the machine was reached");
+        let later = refusal(to_cbor(&("a", "b", "c", "d", "e", "f", FORMAT + 1, "g")));
+        assert!(later.contains("format 2") && later.contains("newer release"));
+    }
+
     #[test]
     fn the_stored_keys_have_exactly_these_bytes() {
         let replica = ReplicaId::new(NodeId(0), Serial(7));
@@ -226,8 +284,8 @@ mod tests {
         let head = Head::new(replica, members, LogIndex(1), Span::START);
         let keys = replica_keys(&head, &[FOUNDING]);
 
-        let front = [0x86, 7, 0x82, 0x81, 7, 0x81, 9, 1, 0x58, 40];
-        let value = [&front[..], &[0; 16], &[0xff; 24], &[0, 0x84, 0, 0, 0, 0]].concat();
+        let front = [0x87, 7, 0x82, 0x81, 7, 0x81, 9, 1, 0x58, 40];
+        let value = [&front[..], &[0; 16], &[0xff; 24], &[0, 0x84, 0, 0, 0, 0, 1]].concat();
         assert_eq!((&keys[0].0[..], &keys[0].1[..]), (&[0][..], &value[..]));
         assert_eq!(keys[1].0[..], [1, 0, 0, 0, 0, 0, 0, 0, 1]);
         assert_eq!(keys[1].1[..], [0x83, 1, 1, 0]);

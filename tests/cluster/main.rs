@@ -7,6 +7,7 @@ mod console;
 mod crossing;
 mod drills;
 mod examples;
+mod formats;
 mod founding;
 mod group_room;
 pub mod harness;

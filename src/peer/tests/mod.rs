@@ -231,9 +231,29 @@ async fn strangers_are_refused_with_the_reason_and_disturb_no_session() {
         .await
         .unwrap();
     let answer = wire::read_answer(&mut newer).await.unwrap();
-    assert!(matches!(answer, Answer::Refused(why) if why.contains("peer protocol 2")));
+    assert!(matches!(answer, Answer::Speaks(1, 1)));
 
     assert_eq!(sessions(&one, &two).await, before);
+}
+
+#[tokio::test]
+async fn a_later_release_steps_down_to_a_shared_version_or_says_that_there_is_none() {
+    let one = Node::start(ONE);
+    let (plain, address) = (&crate::tls::Tls::default(), &one.address);
+    let dial = |version: u16| async move {
+        let opening = wire::open(plain, address, version, wire::GREETING_LANE, TWO, b"hello");
+        let answer = wire::read_answer(&mut opening.await?).await?;
+        std::io::Result::Ok((version, answer))
+    };
+    let agreed = wire::agree(1..=3, dial).await.unwrap();
+    assert!(matches!(agreed, (1, Answer::Greeting(_))), "{agreed:?}");
+    for (ours, words) in [(2..=3, "this node 2 to 3"), (0..=0, "this node 0 to 0")] {
+        let refusal = wire::agree(ours, dial).await.unwrap_err().to_string();
+        assert!(
+            refusal.contains("1 to 1") && refusal.contains(words),
+            "{refusal}"
+        );
+    }
 }
 
 async fn is_closed(stream: &mut TcpStream) -> bool {
@@ -286,7 +306,7 @@ async fn a_member_that_announces_an_absurd_message_is_cut_off() {
         advertise,
     });
     let plain = Default::default();
-    let opening = wire::open(&plain, &one.address, Track::Data as u8, TWO, &hello);
+    let opening = wire::open(&plain, &one.address, 1, Track::Data as u8, TWO, &hello);
     let mut stream = opening.await.unwrap();
     let answer = wire::read_answer(&mut stream).await.unwrap();
     assert!(matches!(answer, Answer::Welcome(_)));

@@ -62,7 +62,11 @@ impl FileDisk {
     }
 
     pub fn has_manifest(data_dir: &Path) -> bool {
-        data_dir.join(JOURNAL).join(MANIFEST).exists()
+        Self::manifest_path(data_dir).exists()
+    }
+
+    pub fn manifest_path(data_dir: &Path) -> PathBuf {
+        data_dir.join(JOURNAL).join(MANIFEST)
     }
 
     pub fn set_aside(data_dir: &Path) -> io::Result<PathBuf> {

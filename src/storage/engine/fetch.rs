@@ -146,7 +146,7 @@ fn neighbours(places: &[(usize, Place)]) -> usize {
     let near = places.windows(2).take_while(|pair| {
         let (before, place) = (pair[0].1, pair[1].1);
         place.segment == before.segment
-            && place.offset <= before.end() + MAX_GAP_BYTES
+            && (before.end()..=before.end() + MAX_GAP_BYTES).contains(&place.offset)
             && place.end() - start <= MAX_READ_BYTES
     });
     1 + near.count()

@@ -9,9 +9,11 @@ use crc_fast::crc32_iscsi;
 use super::op::{Chore, GroupOp, Op};
 use super::schema::{Payload, Place, Row, length};
 use crate::storage::disk::{Aligned, SECTOR_BYTES, SegmentId};
+use crate::storage::error::Result;
 use crate::storage::{Change, Entry, Tuning, Write};
 
-const MAGIC: &[u8] = b"PLJ\x01";
+const MAGIC: &[u8] = b"PLJ";
+pub const VERSION: u8 = 1;
 const HEADER_BYTES: usize = 52;
 
 /// Not zero, so that no single flipped bit can make a frame's last sector look unwritten.
@@ -38,6 +40,7 @@ pub struct Site {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Header {
+    pub version: u8,
     pub number: u64,
     pub frame_bytes: u64,
     ops_start: u64,
@@ -51,6 +54,7 @@ impl Header {
         let (fields, mut crc) = out[..HEADER_BYTES].split_at_mut(HEADER_BYTES - 4);
         let mut rest = &mut *fields;
         rest.put_slice(MAGIC);
+        rest.put_u8(self.version);
         rest.put_u64(self.number);
         rest.put_u64(self.frame_bytes);
         rest.put_u64(self.ops_start);
@@ -65,6 +69,7 @@ impl Header {
         let (fields, crc) = sector.get(..HEADER_BYTES)?.split_last_chunk()?;
         let mut from = fields.strip_prefix(MAGIC)?;
         (site.checksum(fields) == u32::from_be_bytes(*crc)).then(|| Self {
+            version: from.get_u8(),
             number: from.get_u64(),
             frame_bytes: from.get_u64(),
             ops_start: from.get_u64(),
@@ -75,24 +80,27 @@ impl Header {
     }
 
     /// The frame's operations, if all of it is as it was written.
-    pub fn verify<'a>(&self, frame: &'a [u8]) -> Option<&'a [u8]> {
+    pub fn verify<'a>(&self, frame: &'a [u8]) -> Result<Option<&'a [u8]>> {
+        let holds = |bytes: Option<&[u8]>, crc: u32| bytes.map(crc32_iscsi) == Some(crc);
         let (start, end) = (self.ops_start as usize, self.ops_end as usize);
-        if crc32_iscsi(frame.get(start..)?) != self.tail_crc {
-            return None;
-        }
-        let ops = frame.get(start..end)?;
-        let mut rest = ops;
+        let ops = frame.get(start..end);
+        let Some(mut rest) = ops.filter(|_| holds(frame.get(start..), self.tail_crc)) else {
+            return Ok(None);
+        };
         while !rest.is_empty() {
             use GroupOp::{Append, Repair, Rewrite, Stage};
             if let Op::Group(_, Append(_, row) | Stage(_, row) | Repair(_, row) | Rewrite(_, row)) =
-                Op::take(&mut rest).ok()?
+                Op::take(&mut rest)?
                 && let Some(place) = row.place()
-                && crc32_iscsi(frame.get(place.offset as usize..place.end() as usize)?) != row.crc
+                && !holds(
+                    frame.get(place.offset as usize..place.end() as usize),
+                    row.crc,
+                )
             {
-                return None;
+                return Ok(None);
             }
         }
-        Some(ops)
+        Ok(ops)
     }
 
     /// Whether some sector looks as if it never reached the disk.
@@ -209,6 +217,7 @@ impl Draft {
         let ops_end = self.buffer.len();
         self.buffer.resize(frame_bytes as usize, PADDING);
         let header = Header {
+            version: VERSION,
             number,
             frame_bytes,
             ops_start: ops_start as u64,

@@ -63,6 +63,14 @@ impl Preparer {
     }
 }
 
+/// Refuses a manifest that a later release wrote. Damage is left for opening to find.
+pub(super) fn check_format(manifest: &[u8]) -> Result<()> {
+    match segments::Manifest::decode(manifest) {
+        Ok(_) | Err(DiskError::Damaged(_)) => Ok(()),
+        Err(error) => Err(error),
+    }
+}
+
 /// Makes sure that damage met while running is not forgotten by a restart.
 pub(super) fn remember_damage(disk: &dyn Disk, error: &DiskError) {
     if let DiskError::Damaged(reason) = error

@@ -3,12 +3,12 @@
 use bytes::{Buf, BufMut};
 
 use super::schema::{
-    Place, Row, get_hard_state, get_slice, put_hard_state, put_slice, unknown_tag,
+    Place, Row, get_bounded, get_hard_state, get_slice, put_hard_state, put_slice, unknown_tag,
 };
 use crate::ids::{GroupId, LogIndex};
 use crate::storage::HardState;
 use crate::storage::disk::SegmentId;
-use crate::storage::error::Result;
+use crate::storage::error::{DiskError, Result};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Op<'a> {
@@ -128,7 +128,7 @@ impl<'a> Op<'a> {
     /// Decodes the first operation, and leaves the rest.
     pub fn take(from: &mut &'a [u8]) -> Result<Self> {
         let (tag, number) = (from.try_get_u8()?, from.try_get_u64()?);
-        let index = |from: &mut &[u8]| from.try_get_u64().map(LogIndex);
+        let index = |from: &mut &[u8]| get_bounded(from).map(LogIndex);
         let op = match tag {
             HARD_STATE => GroupOp::HardState(get_hard_state(from)?),
             APPEND => GroupOp::Append(index(from)?, Row::take(from)?),
@@ -136,10 +136,10 @@ impl<'a> Op<'a> {
             REPAIR => GroupOp::Repair(index(from)?, Row::take(from)?),
             REWRITE => GroupOp::Rewrite(index(from)?, Row::take(from)?),
             TRUNCATE => GroupOp::Truncate {
-                after: index(from)?,
+                after: LogIndex(from.try_get_u64()?),
             },
             TRIM => GroupOp::Trim {
-                through: index(from)?,
+                through: LogIndex(from.try_get_u64()?),
             },
             APPLIED => GroupOp::Applied(index(from)?),
             PUT_KEY => GroupOp::PutKey(get_slice(from)?, get_slice(from)?),
@@ -148,12 +148,16 @@ impl<'a> Op<'a> {
             DESTROY => GroupOp::Destroy,
             RELOCATE => {
                 let moves = (0..number).map(|_| {
-                    Ok(Move {
+                    let moved = Move {
                         group: GroupId(from.try_get_u64()?),
                         index: index(from)?,
                         from: Place::decode(from)?,
                         to: Place::decode(from)?,
-                    })
+                    };
+                    match moved.from.len == moved.to.len {
+                        true => Ok(moved),
+                        false => Err(DiskError::Damaged("a move changes a length".into())),
+                    }
                 });
                 return Ok(Self::Chore(Chore::Relocate(moves.collect::<Result<_>>()?)));
             }

@@ -3,11 +3,12 @@
 use bytes::Bytes;
 
 use super::Shared;
-use super::frame::{Frame, Header, Site, is_zero};
+use super::frame::{Frame, Header, Site, VERSION, is_zero};
 use super::schema::Position;
 use super::segments::{Kind, Segment};
 use crate::storage::disk::{Caching, SECTOR_BYTES};
 use crate::storage::error::{DiskError, Result};
+use crate::storage::note;
 
 const WINDOW_BYTES: u64 = 1 << 20;
 
@@ -100,12 +101,19 @@ impl Scan<'_> {
         let Some(header) = Header::decode(site, sector) else {
             return Err(self.damage("a frame's header fails its checksum"));
         };
+        if header.version != VERSION {
+            return Err(note::too_new(&format!("frame {number}"), header.version));
+        }
+        let (length, left) = (header.frame_bytes, self.segment.bytes - self.offset);
+        if !(1..=left).contains(&length) || !length.is_multiple_of(SECTOR_BYTES as u64) {
+            return Err(self.damage(&format!("frame {number} claims to be {length} bytes")));
+        }
         if header.number != number {
             let text = format!("frame {} stands where {number} should", header.number);
             return Err(self.damage(&text));
         }
         let bytes = self.peek(header.frame_bytes)?;
-        let found = match header.verify(bytes) {
+        let found = match header.verify(bytes)? {
             Some(ops) => Found::Frame(Frame {
                 number,
                 segment: site.segment,

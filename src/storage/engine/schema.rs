@@ -16,7 +16,7 @@ use bytes::{Buf, BufMut};
 use crate::ids::{GroupId, LogIndex, Offset, ReplicaId, Term, Timestamp};
 use crate::storage::disk::{Caching, Cursor, Index, SegmentId};
 use crate::storage::error::{DiskError, Result};
-use crate::storage::{EntryKind, HardState, Span};
+use crate::storage::{EntryKind, HardState, Span, note};
 
 pub const HEADS: u8 = b'h';
 pub const CHECKPOINTS: u8 = b'k';
@@ -123,8 +123,20 @@ impl Keys {
     }
 }
 
+/// Every tag is under a checksum, so one that is unknown was written so, and is not damage.
 pub fn unknown_tag(of: &str, tag: u8) -> DiskError {
-    DiskError::Damaged(format!("a stored {of} has the unknown tag {tag}"))
+    note::too_new(&format!("a stored {of}"), tag)
+}
+
+/// An index, an id or a position in a file. None comes near this limit, which keeps their sums
+/// from overflowing.
+pub fn get_bounded(from: &mut &[u8]) -> Result<u64> {
+    match from.try_get_u64()? {
+        number if number < 1 << 56 => Ok(number),
+        number => Err(DiskError::Damaged(format!(
+            "a stored record has the impossible number {number}"
+        ))),
+    }
 }
 
 pub fn put_slice(out: &mut Vec<u8>, slice: &[u8]) {
@@ -284,8 +296,8 @@ impl Place {
 
     pub fn decode(from: &mut &[u8]) -> Result<Self> {
         Ok(Self {
-            segment: SegmentId(from.try_get_u64()?),
-            offset: from.try_get_u64()?,
+            segment: SegmentId(get_bounded(from)?),
+            offset: get_bounded(from)?,
             len: from.try_get_u32()?,
         })
     }

@@ -7,12 +7,12 @@ use bytes::{Buf, BufMut};
 use parking_lot::Mutex;
 
 use super::frame::is_zero;
-use super::schema::unknown_tag;
+use super::schema::{get_bounded, unknown_tag};
 use crate::storage::disk::{Caching, Disk, SECTOR_BYTES, SegmentId};
 use crate::storage::error::{DiskError, Result};
 use crate::storage::{Tuning, note};
 
-/// The format of the whole store: manifest, frames and index.
+/// The format of the whole store: manifest, frames, index, and the checkpoints and commands in them.
 const VERSION: u8 = 1;
 const NAME: &str = "the journal's manifest";
 pub const FIRST_SEGMENT: SegmentId = SegmentId(1);
@@ -93,7 +93,7 @@ impl Manifest {
         note::seal(&out)
     }
 
-    fn decode(sealed: &[u8]) -> Result<Self> {
+    pub fn decode(sealed: &[u8]) -> Result<Self> {
         let mut from = note::unseal(NAME, sealed)?;
         match from.try_get_u8()? {
             VERSION => {}
@@ -101,12 +101,16 @@ impl Manifest {
         }
         let mut manifest = Self {
             salt: from.try_get_u64()?,
-            next_id: SegmentId(from.try_get_u64()?),
+            next_id: SegmentId(get_bounded(&mut from)?),
             flushed_frame: from.try_get_u64()?,
             segments: BTreeMap::new(),
         };
         while !from.is_empty() {
-            let (id, bytes) = (SegmentId(from.try_get_u64()?), from.try_get_u64()?);
+            let (id, bytes) = (SegmentId(from.try_get_u64()?), get_bounded(&mut from)?);
+            if id >= manifest.next_id {
+                let text = format!("{NAME} lists {id}, which was never made");
+                return Err(DiskError::Damaged(text));
+            }
             let kind = match from.try_get_u8()? {
                 1 => Kind::Frames,
                 2 => Kind::Cold,

@@ -155,6 +155,15 @@ impl Store {
         FileDisk::has_manifest(data_dir)
     }
 
+    /// Refuses a store from a later release, and changes nothing.
+    pub fn check_format(data_dir: &Path) -> Result<(), OpenError> {
+        match std::fs::read(FileDisk::manifest_path(data_dir)) {
+            Ok(manifest) => Ok(super::engine::check_format(&manifest)?),
+            // Opening finds out why, and what is to be done about it.
+            Err(_) => Ok(()),
+        }
+    }
+
     /// Moves the journal and the index into a new folder under `data_dir`, and returns it.
     pub fn set_aside(data_dir: &Path) -> std::io::Result<PathBuf> {
         FileDisk::set_aside(data_dir)

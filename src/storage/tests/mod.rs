@@ -3,6 +3,7 @@
 mod crashes;
 mod damage;
 mod files;
+mod forgeries;
 mod formats;
 mod model;
 mod reclaim;
