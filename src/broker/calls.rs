@@ -102,6 +102,11 @@ fn unpack<T: for<'a> Decode<'a, ()>>(bytes: &Bytes) -> Result<(T, Bytes), String
     Ok((head, bytes.slice(decoder.position()..)))
 }
 
+/// Whether another node's call can be read. For the fuzzer, which must not run it.
+pub fn is_call(request: &Bytes) -> bool {
+    unpack::<Call>(request).is_ok()
+}
+
 fn reply<R: Encode<()>>(outcome: Result<R, Error>) -> Outgoing {
     pack(&outcome, Vec::new())
 }

@@ -65,6 +65,8 @@ use tokio::sync::watch::Sender;
 use tokio::sync::{Mutex, Semaphore};
 
 pub use admission::{Admission, ConnectionSlot, Lease};
+#[doc(hidden)]
+pub use calls::is_call;
 pub use error::{Error, Leader};
 pub use fetch::{FetchPartition, Fetched};
 pub use figures::{NodeFigures, TopicFigures};

@@ -45,6 +45,8 @@ use actix_web::middleware::from_fn;
 use actix_web::web::{self, ServiceConfig};
 use actix_web::{App, HttpRequest, HttpResponse, HttpServer, Resource};
 
+#[doc(hidden)]
+pub use self::cursor::Cursor;
 use self::failure::Failure;
 pub use self::hosts::Hosts;
 pub use self::sign_in::Guard;

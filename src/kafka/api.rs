@@ -1,5 +1,6 @@
 //! The table of the APIs that are served, and ApiVersions, which tells it to clients.
 
+use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::api_versions_response::{
@@ -10,6 +11,7 @@ use kafka_protocol::protocol::{Message, Request, VersionRange};
 
 use super::Closed;
 use super::call::Call;
+use super::decode::decode;
 use super::outbox::Reply;
 
 /// Each feature has one level, which never changes.
@@ -26,8 +28,10 @@ pub trait Answer: Request + Send + 'static {
 pub struct Api {
     pub key: i16,
     pub name: &'static str,
-    versions: VersionRange,
+    pub versions: VersionRange,
     pub start: Start,
+    /// Decodes a frame, and does nothing with it.
+    pub parse: fn(Bytes, i16) -> Result<(), Closed>,
 }
 
 #[derive(Clone, Copy)]
@@ -99,6 +103,7 @@ impl Api {
             name,
             versions: R::VERSIONS,
             start,
+            parse: |frame, version| decode::<R>(frame, version).map(drop),
         }
     }
 

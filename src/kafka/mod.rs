@@ -17,6 +17,8 @@ mod coordinator;
 mod credentials;
 mod decode;
 mod delete_records;
+#[doc(hidden)]
+pub mod dry_run;
 mod encode;
 mod fetch;
 mod groups;

@@ -6,6 +6,8 @@
 
 mod calls;
 mod dial;
+#[doc(hidden)]
+pub mod dry_run;
 mod handle;
 mod heartbeat;
 mod hindrance;
