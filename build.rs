@@ -13,7 +13,10 @@ const MEDIA_TYPES: [(&str, &str); 4] = [
 
 fn main() -> io::Result<()> {
     println!("cargo::rerun-if-env-changed=ROCKSDB_LIB_DIR");
-    if let Ok(folder) = env::var("ROCKSDB_LIB_DIR") {
+    println!("cargo::rerun-if-env-changed=ROCKSDB_STATIC");
+    if let Ok(folder) = env::var("ROCKSDB_LIB_DIR")
+        && env::var_os("ROCKSDB_STATIC").is_none()
+    {
         println!("cargo::rustc-link-arg=-Wl,-rpath,{folder}");
     }
 

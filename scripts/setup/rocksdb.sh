@@ -25,6 +25,21 @@ provide_rocksdb() {
     fi
 }
 
+# For a binary that is to run elsewhere. conda-forge's needs conda-forge's other libraries.
+provide_static_rocksdb() {
+    if [ -z "${ROCKSDB_LIB_DIR:-}" ]; then
+        mkdir -p "$cache"
+        have_compiled || (
+            if have flock; then flock 9; fi
+            have_compiled || compile_rocksdb
+        ) 9>"$cache/rocksdb.lock"
+        ROCKSDB_LIB_DIR=$compiled/lib
+    elif [ ! -f "$ROCKSDB_LIB_DIR/librocksdb.a" ] || [ -d "$ROCKSDB_LIB_DIR/../conda-meta" ]; then
+        die "ROCKSDB_LIB_DIR has no librocksdb.a that was built from source. Unset it, and try again"
+    fi
+    export ROCKSDB_LIB_DIR ROCKSDB_STATIC=1
+}
+
 # A package's record is written after its files, and after those of the packages that it needs.
 have_prebuilt() { ls "$prebuilt/conda-meta/rocksdb-$rocksdb_version"-*.json >/dev/null 2>&1; }
 have_compiled() { [ -f "$compiled/lib/librocksdb.a" ]; }

@@ -5,6 +5,10 @@
 
 mod check;
 mod declared;
+#[cfg(test)]
+mod deployments;
+#[cfg(test)]
+mod manual;
 mod parse;
 mod security;
 mod sources;

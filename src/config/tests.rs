@@ -4,7 +4,11 @@ use super::declared::DECLARATIONS;
 use super::sources::Sources;
 use super::*;
 
-fn load_from(flags: &str, variables: &[(&str, &str)], file: &str) -> Result<Settings, Error> {
+pub(super) fn load_from(
+    flags: &str,
+    variables: &[(&str, &str)],
+    file: &str,
+) -> Result<Settings, Error> {
     let path = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&path, file).unwrap();
     let words = ["serve", "--config", path.path().to_str().unwrap()];
