@@ -242,3 +242,29 @@ fn a_full_coordinator_takes_no_new_id_and_still_serves_those_that_it_has() {
     stage.leader.forget_drafts();
     assert_eq!(stage.end(by, COMMIT, false), Err(Denial::WrongState));
 }
+
+#[test]
+fn the_stored_state_has_exactly_these_bytes() {
+    let mut stage = Stage::default();
+    let by = stage.init(None).unwrap();
+    stage.enrol(by, "a").unwrap();
+    stage.end(by, COMMIT, true).unwrap();
+    let (before, after) = ([0x82, 1, 0], [0x82, 1, 1]);
+    let times = [0x82, 0x18, 60, 0, 4, 1, 0, 0];
+    let head = [
+        &[0x82, 0, 0x81, 0x88][..],
+        &after,
+        &before,
+        &times,
+        &[0x82],
+        &before,
+        &after,
+    ];
+    let targets = [0x82, 1, 0x81, 0x81, 0x82, 1, 0x81, 0x61, b'a'];
+    let marker = [0x82, 2, 0x81, 0x84, 1, 1, 1, 0xf5];
+    let value = [&[0x83][..], &head.concat(), &targets, &marker].concat();
+    assert_eq!(
+        stage.leader.dump(),
+        [(Bytes::from("t"), Bytes::from(value))]
+    );
+}
