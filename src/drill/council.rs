@@ -1,5 +1,6 @@
 //! A would-be conductor's dealings with all the nodes: it holds their lease, and leads their log.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -26,7 +27,7 @@ pub(super) struct Council {
     members: Vec<Contact>,
     /// New for each council, so that no ballot is used twice.
     id: u64,
-    bidder: Mutex<Bidder>,
+    bidder: Arc<Mutex<Bidder>>,
     leader: Mutex<Leader<Packed>>,
 }
 
@@ -41,7 +42,7 @@ impl Council {
             drills: drills.clone(),
             members,
             id,
-            bidder: Mutex::new(Bidder::new(id, quorum, LEASE)),
+            bidder: Arc::new(Mutex::new(Bidder::new(id, quorum, LEASE))),
             leader: Mutex::new(Leader::new(ballot, quorum)),
         }
     }
@@ -62,8 +63,12 @@ impl Council {
         for (place, member) in self.members.iter().cloned().enumerate() {
             let (drills, request, replied) =
                 (self.drills.clone(), request.clone(), replied.clone());
+            let bidder = self.bidder.clone();
             tokio::spawn(async move {
                 if let Ok(reply) = drills.ask(&member, request, limit).await {
+                    if let Reply::Lease(lease::Reply::Rejected { promised }) = reply {
+                        bidder.lock().bid_above(promised);
+                    }
                     let _ = replied.try_send((place, reply));
                 }
             });

@@ -17,7 +17,7 @@ pub(super) const PATIENCE: Duration = Duration::from_secs(15);
 /// Load before a fault that is not the first, so that its gap has a beginning.
 const LEAD_IN: Duration = Duration::from_millis(200);
 const STRIKE_LIMIT: Duration = Duration::from_secs(5);
-const STRIKE_TRIES: usize = 10;
+const STRIKE_TRIES: usize = 25;
 /// How long past its objective a recovery is waited for, to say how long it did take.
 const OVERTIME: Duration = Duration::from_secs(30);
 

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use tokio::time::timeout;
+use tokio::time::{Instant, sleep, timeout};
 
+use super::council::RETRY;
 use super::messages::{Contact, Look, Reply, Request};
 use super::plan::{self, Quorum, Survey};
 use super::scenario::Scenario;
@@ -90,15 +91,13 @@ impl Drills {
         self.broker
             .authorize(who, Operation::Alter, Resource::Cluster)?;
         let scenario = Scenario::of(request).map_err(Error::Invalid)?;
-        let aim = self.aim(who, request)?;
+        self.aim(who, request)?;
         let nodes = self.contacts();
-        let looks = join_all(nodes.iter().map(|contact| async {
-            match self.ask(contact, Request::Look(None), PATIENCE).await {
-                Ok(Reply::Look(look)) => (contact.node, Some(look)),
-                _ => (contact.node, None),
-            }
-        }));
-        let (looks, groups) = tokio::join!(looks, timeout(PATIENCE, self.broker.groups(who)));
+        let (looks, groups) = tokio::join!(
+            self.settled_looks(&nodes),
+            timeout(PATIENCE, self.broker.groups(who))
+        );
+        let aim = self.aim(who, request)?;
 
         let mut survey = self.survey();
         let groups = groups.ok().and_then(Result::ok);
@@ -148,6 +147,28 @@ impl Drills {
         })
     }
 
+    /// A healthy cluster looks otherwise for a moment whenever leadership returns to a preferred
+    /// replica, as it does some seconds after a drill. So a problem must last to count.
+    async fn settled_looks(&self, nodes: &[Contact]) -> Vec<(NodeId, Option<Look>)> {
+        let deadline = Instant::now() + PATIENCE;
+        loop {
+            let looks = join_all(nodes.iter().map(|contact| self.look_at(contact))).await;
+            let is_well =
+                |look: &Option<Look>| look.as_ref().is_some_and(|it| it.problem.is_none());
+            if looks.iter().all(|(_, look)| is_well(look)) || Instant::now() >= deadline {
+                return looks;
+            }
+            sleep(RETRY).await;
+        }
+    }
+
+    async fn look_at(&self, contact: &Contact) -> (NodeId, Option<Look>) {
+        match self.ask(contact, Request::Look(None), PATIENCE).await {
+            Ok(Reply::Look(look)) => (contact.node, Some(look)),
+            _ => (contact.node, None),
+        }
+    }
+
     fn aim(
         &self,
         who: &Principal,
@@ -195,7 +216,7 @@ impl Drills {
         let mut theirs = looks
             .iter()
             .filter_map(|(_, look)| look.as_ref()?.problem.clone());
-        let problem = self.problem().or(silent).or_else(|| theirs.next());
+        let problem = silent.or_else(|| theirs.next());
         let problem = problem.map(|problem| format!("the cluster is not healthy: {problem}"));
         why.extend(self.membership_change().or(problem));
         why

@@ -163,6 +163,12 @@ impl Bidder {
         Request::Release(self.next_ballot())
     }
 
+    /// For a rejection that comes too late to matter to its bid. Without this, an acceptor that is
+    /// always among the slowest would never grant this bidder the lease.
+    pub fn bid_above(&mut self, promised: Ballot) {
+        self.round = self.round.max(promised.round);
+    }
+
     pub fn receive(&mut self, acceptor: usize, reply: Reply) -> Option<Progress> {
         let bid = self.bid.as_mut()?;
         let ballot = match (bid.request, reply) {
@@ -175,7 +181,8 @@ impl Bidder {
             (Request::Prepare(own) | Request::Propose(own), Reply::Rejected { promised })
                 if promised > own =>
             {
-                (self.round, self.bid) = (self.round.max(promised.round), None);
+                self.bid = None;
+                self.bid_above(promised);
                 return Some(Progress::Outbid);
             }
             _ => return None,

@@ -160,3 +160,30 @@ fn two_can_hold_it_if_clocks_drift_beyond_the_margin() {
     };
     assert!((0..SEEDS).any(|seed| run(wild, seed).is_err()));
 }
+
+#[test]
+fn an_acceptor_whose_rejection_came_after_the_quorum_grants_the_next_renewal() {
+    let now = clock(1.0, 0);
+    let mut acceptors = [(); 3].map(|()| Acceptor::new(LENGTH, Moment::default()));
+    let promised = super::Ballot {
+        round: 40,
+        proposer: 9,
+    };
+    acceptors[2].answer(Request::Release(promised), now);
+    let mut bidder = Bidder::new(1, 2, LENGTH);
+    for is_granted_by_all in [false, true] {
+        let mut next = Some(bidder.bid(now));
+        while let Some(request) = next.take() {
+            let [first, second, late] = acceptors.each_mut().map(|it| it.answer(request, now));
+            bidder.receive(0, first);
+            if let Some(Progress::Prepared(proposal)) = bidder.receive(1, second) {
+                next = Some(proposal);
+            }
+            if let Reply::Rejected { promised } = late {
+                bidder.bid_above(promised);
+            }
+        }
+        assert!(bidder.held(now).is_some());
+        assert_eq!(acceptors[2].grant(now).is_some(), is_granted_by_all);
+    }
+}
