@@ -19,6 +19,7 @@ import (
 	"plait/bench/internal/suite/httpapi"
 	"plait/bench/internal/suite/idle"
 	"plait/bench/internal/suite/plateau"
+	"plait/bench/internal/suite/queues"
 	"plait/bench/internal/suite/steady"
 	"plait/bench/internal/suite/throughput"
 	"plait/bench/internal/suite/transactions"
@@ -43,6 +44,7 @@ type options struct {
 	idle       idle.Options
 	steady     steady.Options
 	groups     groups.Options
+	queues     queues.Options
 	backlog    backlog.Options
 	plateau    plateau.Options
 	http       httpapi.Options
@@ -128,8 +130,8 @@ func (o *options) defineGeneral(f *flagSet) {
 	}
 	// The script names the checkout, so that paths in flags stay relative to the caller's folder.
 	checkout := os.Getenv("BENCH_CHECKOUT")
-	f.choice(&o.suites, "suites", names, []string{"throughput", "failover", "clients", "groups", "transactions", "backlog", "plateau", "http"}, "what to measure")
-	f.choice(&o.systems, "systems", append([]string{system.PlaitTLS}, system.Names...), nil, "whom to measure, in place of each suite's usual systems")
+	f.choice(&o.suites, "suites", names, []string{"throughput", "failover", "clients", "groups", "transactions", "queues", "backlog", "plateau", "http"}, "what to measure")
+	f.choice(&o.systems, "systems", append([]string{system.PlaitTLS}, system.Queues...), nil, "whom to measure, in place of each suite's usual systems")
 	f.StringVar(&o.plaitBinary, "plait", filepath.Join(checkout, "target/release/plait"), "the `path` of Plait's binary")
 	f.StringVar(&o.dataDir, "dir", o.cacheDir, "a `folder` on the disk to measure")
 	f.StringVar(&o.resultsDir, "out", filepath.Join(checkout, "bench/results"), "the `folder` for results")
@@ -203,6 +205,10 @@ func (o *options) defineApplications(f *flagSet) {
 	f.count(&t.Producers, "transactors", 32, "transactions: how many producers commit at once")
 	f.span(&t.Time, "transactions-time", 10*time.Second, "transactions: how long they, and then one alone, are measured")
 	f.DurationVar(&t.WarmJVM, "transactions-warm", 40*time.Second, "transactions: how long Kafka is warmed up; Plait gets a tenth")
+
+	f.count(&o.queues.JobBytes, "job", 256, "queues: the bytes in a job")
+	f.span(&o.queues.Time, "queues-time", 10*time.Second, "queues: how long each shape of workers is measured")
+	f.DurationVar(&o.queues.WarmJVM, "queues-warm", 20*time.Second, "queues: how long Kafka is warmed up for each; the others get a tenth")
 
 	f.size(&b.Bytes, "backlog", 1<<30, "backlog: its `size`")
 	f.size(&b.FillerBytes, "filler", 384<<20, "backlog: the `size` written after it, to push it out of Plait's cache")

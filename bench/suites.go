@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"os/exec"
 	"slices"
 
 	"plait/bench/internal/report"
@@ -12,6 +13,7 @@ import (
 	"plait/bench/internal/suite/httpapi"
 	"plait/bench/internal/suite/idle"
 	"plait/bench/internal/suite/plateau"
+	"plait/bench/internal/suite/queues"
 	"plait/bench/internal/suite/steady"
 	"plait/bench/internal/suite/throughput"
 	"plait/bench/internal/suite/transactions"
@@ -49,6 +51,10 @@ var suites = []suite{
 		func(ctx context.Context, systems []system.System, _ system.Places, o options) report.Page {
 			return transactions.Run(ctx, systems, o.transactions)
 		}},
+	{"queues", usualQueues(), system.Queues,
+		func(ctx context.Context, systems []system.System, _ system.Places, o options) report.Page {
+			return queues.Run(ctx, systems, o.queues)
+		}},
 	{"backlog", []string{system.Plait, system.Kafka}, kafkaProtocol,
 		func(ctx context.Context, systems []system.System, _ system.Places, o options) report.Page {
 			return backlog.Run(ctx, systems, o.backlog)
@@ -69,6 +75,14 @@ var suites = []suite{
 		func(ctx context.Context, systems []system.System, _ system.Places, o options) report.Page {
 			return steady.Run(ctx, systems, o.steady)
 		}},
+}
+
+// usualQueues has RabbitMQ where that can be installed without becoming a service of the system.
+func usualQueues() []string {
+	if _, err := exec.LookPath("micromamba"); err != nil {
+		return system.Names
+	}
+	return system.Queues
 }
 
 // chosenSuites leaves out a suite that can run none of the chosen systems.

@@ -114,10 +114,11 @@ impl GroupId {
 pub enum Service {
     Groups = 1,
     Transactions = 2,
+    Queues = 3,
 }
 
 impl Service {
-    pub const ALL: [Self; 2] = [Self::Groups, Self::Transactions];
+    pub const ALL: [Self; 3] = [Self::Groups, Self::Transactions, Self::Queues];
     /// Leaders spread evenly over one, two, three or six nodes. Names are hashed by this number,
     /// so it can never change.
     pub const SHARDS: usize = 6;
@@ -138,6 +139,7 @@ impl fmt::Display for Service {
         f.write_str(match self {
             Self::Groups => "group coordinator",
             Self::Transactions => "transaction coordinator",
+            Self::Queues => "queue coordinator",
         })
     }
 }

@@ -18,6 +18,7 @@ pub mod node;
 pub mod partition;
 pub mod paxos;
 pub mod peer;
+pub mod queues;
 pub mod record;
 pub mod replica;
 pub mod storage;

@@ -10,7 +10,7 @@ const ROWS: &[&[&str]] = &[
     &["drill"],
     &["client"],
     &["broker"],
-    &["partition", "cluster", "groups", "transactions"],
+    &["partition", "cluster", "groups", "transactions", "queues"],
     &["replica"],
     &["storage", "peer", "paxos"],
     &["telemetry", "tls"],

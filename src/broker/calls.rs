@@ -9,6 +9,7 @@ use super::courier::Label;
 use super::fetch::{Allowance, Wanted};
 use super::group_calls::GroupCall;
 use super::markers::Delivery;
+use super::queues::QueueCall;
 use super::{Broker, Claim, Error, Landmark};
 use crate::cluster::Request;
 use crate::ids::{GroupId, LogIndex, NodeId, Offset, ProducerId, ReplicaId, Term, TopicId};
@@ -64,6 +65,9 @@ pub(super) enum Call {
     /// Asks a transaction coordinator which of these open transactions are its own.
     #[n(122)]
     Claimed(#[n(0)] GroupId, #[n(1)] Vec<(ProducerId, Target)>),
+    /// About a queue, and whether an earlier attempt may have stood. The answer follows the reply.
+    #[n(90)]
+    Queue(#[n(0)] String, #[n(1)] QueueCall, #[n(2)] bool),
     #[n(5)]
     Locate(#[n(0)] GroupId, #[n(1)] Landmark, #[n(2)] Option<Term>),
     #[n(20)]
@@ -170,6 +174,10 @@ impl Broker {
             Call::Claimed(shard, asked) => reply(self.claimed_here(shard, asked).await),
             Call::Mark(share) => reply(Ok(self.mark_here(share).await)),
             Call::Permits(claim, targets) => reply(self.permits_here(claim, targets).await),
+            Call::Queue(queue, call, again) => match self.answer_queue(&queue, call, again).await {
+                Ok(answer) => pack(&Ok::<(), Error>(()), vec![answer]),
+                Err(error) => reply::<()>(Err(error)),
+            },
             Call::DeleteRecords(group, before) => {
                 reply(self.delete_records_here(group, before).await)
             }

@@ -93,7 +93,7 @@ impl Broker {
         wait: Duration,
     ) -> Result<Member, Error> {
         let resource = match service {
-            Service::Groups => Resource::Group(name),
+            Service::Groups | Service::Queues => Resource::Group(name),
             Service::Transactions => Resource::TransactionalId(name),
         };
         self.authorize(who, Operation::Describe, resource)?;

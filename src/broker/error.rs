@@ -103,6 +103,13 @@ pub enum Error {
         #[n(0)]
         transactions::Denial,
     ),
+    #[error(transparent)]
+    #[n(190)]
+    Queue(
+        #[from]
+        #[n(0)]
+        crate::queues::Denial,
+    ),
     #[error("{0}")]
     #[n(60)]
     InvalidTimestamp(#[n(0)] String),

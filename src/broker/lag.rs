@@ -22,7 +22,8 @@ pub struct ClusterFigures {
     pub topics: Vec<TopicSurvey>,
     /// In order of name.
     pub groups: Vec<GroupLag>,
-    /// Those that did not answer. Their groups are left out.
+    pub queues: Vec<super::QueueView>,
+    /// Those that did not answer. Their groups and queues are left out.
     pub missing_coordinators: usize,
 }
 
@@ -111,7 +112,8 @@ impl Broker {
     pub async fn cluster_figures(&self, who: &Principal) -> Result<ClusterFigures, Error> {
         self.authorize(who, Operation::Describe, Resource::Cluster)?;
         // Offsets first: ends that were read before them could hide a lag.
-        let (mut views, missing_coordinators) = self.believed_groups().await;
+        let ((mut views, without_groups), (queues, without_queues)) =
+            tokio::join!(self.believed_groups(), self.queue_figures(who));
         let state = self.hosted.state();
         let topics = self.survey(state.topics().cloned().collect()).await;
         let holdings = topics.iter().flat_map(|survey| {
@@ -151,7 +153,8 @@ impl Broker {
             nodes: self.health(who)?.nodes,
             topics,
             groups: groups.collect(),
-            missing_coordinators,
+            queues,
+            missing_coordinators: without_groups + without_queues,
         })
     }
 

@@ -38,6 +38,7 @@ mod orphans;
 mod patterns;
 mod permits;
 mod produce;
+mod queues;
 mod quotas;
 mod recovery;
 mod rehearsal;
@@ -83,6 +84,7 @@ pub use moves::{MoveInfo, Moves};
 pub use nodes::{ClusterView, Fault};
 pub use permits::{Claim, Clearances};
 pub use produce::Appended;
+pub use queues::{Backlog, Delivery, QueueView, Receive};
 pub use recovery::{Loss, RecoveryReport};
 pub use rehearsal::CANARY_PREFIX;
 pub use roster::{NodeReport, NodeState};
@@ -123,6 +125,7 @@ pub struct Shared {
     lanes: accumulator::Lanes,
     seats: coordinator::Seats,
     flights: markers::Flights,
+    desks: queues::Desks,
     matcher: patterns::Matcher,
     /// How full the fullest group coordinator was last found.
     coordinator_percent: AtomicUsize,
@@ -169,6 +172,7 @@ impl Broker {
             lanes: Default::default(),
             seats: Default::default(),
             flights: Default::default(),
+            desks: Default::default(),
             matcher: Default::default(),
             coordinator_percent: AtomicUsize::new(0),
             key_share: AtomicUsize::new(usize::MAX),

@@ -105,7 +105,7 @@ impl Group {
 }
 
 /// Clients choose these names, and must not get to drive the terminal.
-fn text(name: &str) -> String {
+pub fn text(name: &str) -> String {
     cell(Some(name.escape_debug()).filter(|_| !name.is_empty()))
 }
 

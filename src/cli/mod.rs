@@ -21,6 +21,7 @@ mod partition;
 mod produce;
 mod profile;
 mod progress;
+mod queue;
 mod recover;
 mod secure;
 mod serve;
@@ -82,6 +83,9 @@ enum Command {
     /// List, describe, seek and delete consumer groups
     #[command(subcommand)]
     Group(group::Group),
+    /// Consume topics as work queues, with leases, retries and dead letters
+    #[command(subcommand)]
+    Queue(queue::Queue),
     /// Look at the cluster as a whole
     #[command(subcommand)]
     Cluster(Cluster),
@@ -164,6 +168,7 @@ impl Cli {
             Command::Produce(produce) => block_on(produce.run(&client()?, json)),
             Command::Consume(consume) => block_on(consume.run(&client()?, json)),
             Command::Group(group) => block_on(group.run(&client()?, json)),
+            Command::Queue(queue) => block_on(queue.run(&client()?, json)),
             Command::Cluster(Cluster::Health(health)) => block_on(health.run(&client()?, json)),
             Command::Cluster(Cluster::Recover(recover)) => block_on(recover.run(&client()?, json)),
             Command::Node(node) => block_on(node.run(&client()?, json)),

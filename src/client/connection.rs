@@ -427,6 +427,8 @@ fn may_repeat(request: &Request<'_>, error: &Error) -> bool {
                 ..
             ]
         );
+    // A receive that is repeated loses nothing, since the first one's leases run out.
+    let is_idempotent = is_idempotent || matches!(request.path, ["v1", "queues", _, _]);
     error.may_pass() && (is_idempotent || error.outcome() == Outcome::NotWritten)
 }
 

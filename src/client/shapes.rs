@@ -31,6 +31,9 @@ pub struct Problem {
     /// What became of each record, if a batch failed after it had been accepted.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub records: Vec<RecordOutcome>,
+    /// Those of a queue's receipts whose leases are over. Any others were settled.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub receipts: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -134,7 +137,7 @@ pub struct ConfigInfo {
 pub struct SettingInfo {
     pub name: String,
     pub value: String,
-    /// `topic`, `cluster` or `built_in`.
+    /// `topic`, `queue`, `cluster` or `built_in`.
     pub source: String,
     pub help: String,
 }

@@ -62,6 +62,7 @@ impl From<Error> for Failure {
             | Error::StaleProducerEpoch
             | Error::Transaction(_) => (409, "producer_conflict", "Start a new producer."),
             Error::Group(denial) => of_group(denial),
+            Error::Queue(denial) => super::queues::of_denial(denial),
             Error::KeyReused | Error::OtherLayout(_) => {
                 (422, "key_reused", "Give each request a key of its own.")
             }
@@ -170,6 +171,7 @@ impl Failure {
                 line: None,
                 end_offset: None,
                 records: Vec::new(),
+                receipts: Vec::new(),
             }),
         }
     }

@@ -25,6 +25,7 @@ mod partitions;
 mod poll;
 mod produce;
 mod query;
+mod queues;
 mod read;
 mod retention;
 mod rules;
@@ -179,6 +180,24 @@ fn routes(app: &mut ServiceConfig) {
         .service(at("/v1/drills/{id}/abort").post(drills::abort))
         .service(at("/v1/drills/{id}/report.html").get(drills::page))
         .service(at("/v1/drills/{id}/junit.xml").get(drills::junit))
+        .service(at("/v1/queues").get(queues::admin::list))
+        .service(
+            at("/v1/queues/{queue}")
+                .get(queues::admin::describe)
+                .delete(queues::admin::delete),
+        )
+        .service(
+            at("/v1/queues/{queue}/config")
+                .get(queues::admin::config)
+                .post(queues::admin::alter),
+        )
+        .service(at("/v1/queues/{queue}/receive").post(queues::receive::receive))
+        .service(at("/v1/queues/{queue}/ack").post(queues::settle::ack))
+        .service(at("/v1/queues/{queue}/release").post(queues::settle::release))
+        .service(at("/v1/queues/{queue}/reject").post(queues::settle::reject))
+        .service(at("/v1/queues/{queue}/extend").post(queues::settle::extend))
+        .service(at("/v1/queues/{queue}/redrive").post(queues::admin::redrive))
+        .service(at("/v1/queues/{queue}/seek").post(queues::admin::seek))
         .service(at("/v1/health").get(status::cluster))
         .service(at("/v1/faults").post(status::inject))
         .service(at("/health/live").get(status::live).head(status::live))

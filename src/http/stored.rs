@@ -16,7 +16,7 @@ use crate::ids::{Offset, PartitionIndex};
 use crate::record::{Batch, BatchError, Unpacked};
 
 /// A record that decompresses to more is never held whole.
-const LARGEST_HELD_RECORD_BYTES: usize = 4 << 20;
+pub const LARGEST_HELD_RECORD_BYTES: usize = 4 << 20;
 /// How much larger than its batches a reply is allowed to be, when memory is plentiful.
 const GROWTH: usize = 16;
 const LEAST_LEASE_BYTES: usize = 16 << 10;

@@ -123,15 +123,27 @@ pub async fn read_document<T: DeserializeOwned>(
     request: &HttpRequest,
     payload: Payload,
 ) -> Result<T, Failure> {
-    let limit_bytes = broker.settings().max_request_bytes.min(DOCUMENT_BYTES);
+    let (document, _) = read_document_of(broker, request, payload, DOCUMENT_BYTES).await?;
+    Ok(document)
+}
+
+/// The same for one that may be larger. Keep the lease for as long as the document.
+pub async fn read_document_of<T: DeserializeOwned>(
+    broker: &Broker,
+    request: &HttpRequest,
+    payload: Payload,
+    most_bytes: usize,
+) -> Result<(T, Lease), Failure> {
+    let limit_bytes = broker.settings().max_request_bytes.min(most_bytes);
     let room_by = &mut (Instant::now() + DOCUMENT_ROOM_TIMEOUT);
-    let (body, _lease) =
+    let (body, lease) =
         read_body(broker.admission(), request, payload, limit_bytes, room_by).await?;
     let json = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body);
     if !json.trim_ascii_start().starts_with(b"{") {
         return Err(Failure::invalid("the body must be a JSON object"));
     }
-    serde_json::from_slice(json).map_err(|error| Failure::invalid(format!("in the body: {error}")))
+    let unreadable = |error| Failure::invalid(format!("in the body: {error}"));
+    Ok((serde_json::from_slice(json).map_err(unreadable)?, lease))
 }
 
 /// A JSON reply, charged to the budget if it is large.

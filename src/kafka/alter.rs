@@ -18,7 +18,7 @@ use super::call::Call;
 use super::configs::{BROKER, TOPIC, without_settings};
 use super::outbox::Reply;
 use super::topics::AT_ONCE;
-use super::{Closed, codes};
+use super::{Closed, codes, share};
 use crate::auth;
 use crate::broker::Error;
 use crate::cluster::Growth;
@@ -173,6 +173,7 @@ async fn alter(call: &Call, resource: &Resource, mut alteration: Alteration) -> 
              defaults of topics"
                 .into(),
         )),
+        share::GROUP => share::alter_settings(call, name, alteration).await,
         other => Err(without_settings(other)),
     }
 }

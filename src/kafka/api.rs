@@ -15,7 +15,7 @@ use super::decode::decode;
 use super::outbox::Reply;
 
 /// Each feature has one level, which never changes.
-const FEATURES: &[(&str, i16)] = &[("transaction.version", 2)];
+const FEATURES: &[(&str, i16)] = &[("share.version", 1), ("transaction.version", 2)];
 
 /// What remains to be done for a request.
 pub type Work = BoxFuture<'static, Result<Reply, Closed>>;
@@ -42,7 +42,7 @@ pub enum Start {
     Solitary(fn(Call) -> Work),
 }
 
-pub static APIS: [Api; 50] = [
+pub static APIS: [Api; 57] = [
     Api::new::<ProduceRequest>("Produce", Start::Produce),
     Api::solitary::<FetchRequest>("Fetch"),
     Api::solitary::<ListOffsetsRequest>("ListOffsets"),
@@ -60,6 +60,13 @@ pub static APIS: [Api; 50] = [
     Api::solitary::<OffsetDeleteRequest>("OffsetDelete"),
     Api::solitary::<ConsumerGroupHeartbeatRequest>("ConsumerGroupHeartbeat"),
     Api::solitary::<ConsumerGroupDescribeRequest>("ConsumerGroupDescribe"),
+    Api::solitary::<ShareGroupHeartbeatRequest>("ShareGroupHeartbeat"),
+    Api::solitary::<ShareGroupDescribeRequest>("ShareGroupDescribe"),
+    Api::solitary::<ShareFetchRequest>("ShareFetch"),
+    Api::solitary::<ShareAcknowledgeRequest>("ShareAcknowledge"),
+    Api::solitary::<DescribeShareGroupOffsetsRequest>("DescribeShareGroupOffsets"),
+    Api::solitary::<AlterShareGroupOffsetsRequest>("AlterShareGroupOffsets"),
+    Api::solitary::<DeleteShareGroupOffsetsRequest>("DeleteShareGroupOffsets"),
     Api::new::<ApiVersionsRequest>("ApiVersions", Start::Solitary(negotiate)),
     Api::solitary::<SaslHandshakeRequest>("SaslHandshake"),
     Api::solitary::<SaslAuthenticateRequest>("SaslAuthenticate"),

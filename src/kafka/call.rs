@@ -21,6 +21,7 @@ use super::inbox::Frame;
 use super::nudges::Nudges;
 use super::outbox::Reply;
 use super::sessions::Sessions;
+use super::share::ShareSessions;
 use super::{Closed, codes};
 use crate::auth::{Direction, Operation, Principal};
 use crate::broker::{Broker, Error, Lease, Topic, TopicRef};
@@ -37,6 +38,7 @@ pub struct Shared {
     pub broker: Broker,
     sessions: Sessions,
     nudges: Mutex<Nudges>,
+    share_sessions: ShareSessions,
     closing: watch::Receiver<bool>,
     meters: FxHashMap<i16, Meters>,
 }
@@ -55,6 +57,7 @@ impl Shared {
         Self {
             sessions: Sessions::new(broker.settings()),
             nudges: Mutex::default(),
+            share_sessions: ShareSessions::default(),
             broker,
             closing,
             meters: APIS.iter().map(|api| (api.key, meters(api))).collect(),
@@ -116,6 +119,10 @@ impl Call {
 
     pub fn sessions(&self) -> &Sessions {
         &self.shared.sessions
+    }
+
+    pub fn share_sessions(&self) -> &ShareSessions {
+        &self.shared.share_sessions
     }
 
     pub async fn decode<R: Request>(&mut self) -> Result<R, Closed> {

@@ -55,6 +55,11 @@ pub fn of(error: &Error, api_key: i16) -> Code {
             | ApiKey::ListTransactions
             | ApiKey::DescribeTransactions
             | ApiKey::ConsumerGroupHeartbeat
+            | ApiKey::ShareGroupHeartbeat
+            | ApiKey::ShareGroupDescribe
+            | ApiKey::DescribeShareGroupOffsets
+            | ApiKey::AlterShareGroupOffsets
+            | ApiKey::DeleteShareGroupOffsets
             | ApiKey::ConsumerGroupDescribe,
         ) => match error {
             Error::NotLeader(_) => (Code::NotCoordinator, Code::NotCoordinator),
@@ -107,6 +112,7 @@ pub fn of(error: &Error, api_key: i16) -> Code {
         Error::StaleProducerEpoch => Code::InvalidProducerEpoch,
         Error::Group(denial) => of_group(denial),
         Error::Transaction(denial) => of_transaction(*denial, api_key),
+        Error::Queue(denial) => super::share::code_of(denial),
         Error::NotLeader(_) | Error::Unavailable(_) => not_done,
         Error::FencedTerm(_) => Code::FencedLeaderEpoch,
         Error::UnknownTerm => Code::UnknownLeaderEpoch,

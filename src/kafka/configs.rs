@@ -18,7 +18,7 @@ use kafka_protocol::protocol::StrBytes;
 use super::api::Answer;
 use super::call::Call;
 use super::outbox::Reply;
-use super::{Closed, codes};
+use super::{Closed, codes, share};
 use crate::broker::{Error, Topic};
 use crate::cluster::DEFAULT_REPLICAS;
 use crate::cluster::settings::{Given, Kind, SETTINGS, Setting};
@@ -26,19 +26,19 @@ use crate::cluster::settings::{Given, Kind, SETTINGS, Setting};
 /// Kinds of resource.
 pub const TOPIC: i8 = 2;
 pub const BROKER: i8 = 4;
-/// Broker loggers, client metrics and groups, which have no settings in Plait.
-const WITHOUT_SETTINGS: [i8; 3] = [8, 16, 32];
+/// Broker loggers and client metrics, which have no settings in Plait.
+const WITHOUT_SETTINGS: [i8; 2] = [8, 16];
 
 /// Where a value comes from.
 const FROM_TOPIC: i8 = 1;
 const FROM_CLUSTER: i8 = 3;
 const FROM_NODE: i8 = 4;
-const BUILT_IN: i8 = 5;
+pub const BUILT_IN: i8 = 5;
 
 /// Types of value.
 const BOOLEAN: i8 = 1;
-const STRING: i8 = 2;
-const INT: i8 = 3;
+pub const STRING: i8 = 2;
+pub const INT: i8 = 3;
 const LONG: i8 = 5;
 const DOUBLE: i8 = 6;
 const LIST: i8 = 7;
@@ -56,14 +56,24 @@ impl Answer for DescribeConfigsRequest {
         });
         let most = most.sum::<usize>().min(MOST_SETTINGS);
         let lease = call.broker().admission().reply(most * SETTING_BYTES).await;
-        let mut count = 0;
+        let mut of_groups = Vec::new();
+        let groups = self.resources.iter();
+        let groups = groups.filter(|resource| resource.resource_type == share::GROUP);
+        for group in groups.take(MOST_SETTINGS / SETTINGS.len()) {
+            of_groups.push(share::describe_settings(call, &group.resource_name).await);
+        }
+        let (mut count, mut of_groups) = (0, of_groups.into_iter());
         let results = self.resources.into_iter().map(|resource| {
-            let described = match count < MOST_SETTINGS {
-                true => describe(call, &resource),
-                false => Err(Error::InvalidRequest(format!(
-                    "one reply has at most {MOST_SETTINGS} settings; ask about fewer resources"
-                ))),
+            let described = match resource.resource_type {
+                _ if count >= MOST_SETTINGS => None,
+                share::GROUP => of_groups.next(),
+                _ => Some(describe(call, &resource)),
             };
+            let described = described.unwrap_or_else(|| {
+                Err(Error::InvalidRequest(format!(
+                    "one reply has at most {MOST_SETTINGS} settings; ask about fewer resources"
+                )))
+            });
             let result = DescribeConfigsResult::default()
                 .with_resource_type(resource.resource_type)
                 .with_resource_name(resource.resource_name);
@@ -127,7 +137,7 @@ fn describe(call: &Call, resource: &DescribeConfigsResource) -> Result<Vec<Descr
 
 pub fn without_settings(resource_type: i8) -> Error {
     Error::InvalidRequest(format!(
-        "only topics and brokers have settings, and not resources of type {resource_type}"
+        "only topics, brokers and groups have settings, and not resources of type {resource_type}"
     ))
 }
 
@@ -212,14 +222,14 @@ fn of_node(call: &Call) -> Vec<Described> {
     all
 }
 
-fn synonym(name: &'static str, value: Option<StrBytes>, source: i8) -> DescribeConfigsSynonym {
+pub fn synonym(name: &'static str, value: Option<StrBytes>, source: i8) -> DescribeConfigsSynonym {
     DescribeConfigsSynonym::default()
         .with_name(name.into())
         .with_value(value)
         .with_source(source)
 }
 
-fn described(
+pub fn described(
     name: &'static str,
     config_type: i8,
     help: &'static str,
@@ -238,7 +248,8 @@ impl Answer for ListConfigResourcesRequest {
     async fn answer(self, call: &Call) -> Result<Reply, Closed> {
         let (broker, types) = (call.broker(), &self.resource_types);
         let mut response = ListConfigResourcesResponse::default();
-        let is_known = |it: &i8| [TOPIC, BROKER].contains(it) || WITHOUT_SETTINGS.contains(it);
+        let is_known =
+            |it: &i8| [TOPIC, BROKER, share::GROUP].contains(it) || WITHOUT_SETTINGS.contains(it);
         if !types.iter().all(is_known) {
             response.error_code = call.refuse(ResponseError::UnsupportedVersion);
             return call.reply(&response);
@@ -261,6 +272,12 @@ impl Answer for ListConfigResourcesRequest {
         if wants(TOPIC) {
             for topic in broker.topics(&call.who) {
                 list(TOPIC, topic.name.clone());
+            }
+        }
+        if wants(share::GROUP) {
+            match share::configured_queues(call).await {
+                Ok(names) => names.into_iter().for_each(|name| list(share::GROUP, name)),
+                Err(error) => response.error_code = call.fail(&error),
             }
         }
         call.reply(&response)

@@ -43,7 +43,7 @@ fn kind(group: &Group) -> Protocol {
 }
 
 /// Each name once, so that a short request cannot ask for a vast reply.
-fn distinct(names: Vec<GroupId>) -> impl Iterator<Item = GroupId> {
+pub fn distinct(names: Vec<GroupId>) -> impl Iterator<Item = GroupId> {
     let mut seen = HashSet::new();
     names
         .into_iter()
@@ -76,6 +76,15 @@ impl Answer for ListGroupsRequest {
                     .with_group_type(kind.into())
             })
         });
+        let listed =
+            async {
+                let mut groups = listed.await?;
+                let queues = call.broker().queues_here(&call.who).await?;
+                groups.extend(queues.iter().filter_map(super::share::listed).filter(|it| {
+                    passes(&states, &it.group_state) && passes(&types, &it.group_type)
+                }));
+                Ok::<_, Error>(groups)
+            };
         let response = ListGroupsResponse::default();
         call.reply(&match listed.await {
             Ok(groups) => response.with_groups(groups),
@@ -210,7 +219,12 @@ impl Answer for DeleteGroupsRequest {
         let mut response = DeleteGroupsResponse::default();
         for name in distinct(self.groups_names) {
             let mut result = DeletableGroupResult::default();
-            if let Err(error) = call.broker().delete_group_here(&call.who, &name).await {
+            let mut deleted = call.broker().delete_group_here(&call.who, &name).await;
+            let may_be_queue = crate::queues::limits::check_name(&name).is_ok();
+            if may_be_queue && deleted == Err(Denial::UnknownGroup.into()) {
+                deleted = call.broker().delete_queue(&call.who, &name).await;
+            }
+            if let Err(error) = deleted {
                 result.error_code = call.fail(&error);
                 result.error_message =
                     codes::message(&error).filter(|_| call.version >= FIRST_DELETE_WITH_MESSAGE);

@@ -36,6 +36,7 @@ mod reassignments;
 mod sasl;
 mod session;
 mod sessions;
+mod share;
 mod topics;
 mod transactions;
 mod transactors;

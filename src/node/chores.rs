@@ -46,6 +46,7 @@ pub(super) fn start(
     actix::spawn(broker.clone().keep_balance());
     actix::spawn(broker.clone().keep_transactions());
     actix::spawn(broker.clone().abort_orphans());
+    actix::spawn(broker.clone().keep_queues());
     actix::spawn(settle_in(broker.clone(), dir.clone()));
 }
 

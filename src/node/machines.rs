@@ -17,6 +17,10 @@ macro_rules! with_machine {
                 type $machine = $crate::transactions::Coordinator;
                 $body
             }
+            Some($crate::ids::Service::Queues) => {
+                type $machine = $crate::queues::Dispatcher;
+                $body
+            }
         }
     };
 }

@@ -304,7 +304,7 @@ impl Batch {
         })
     }
 
-    fn record_count(&self) -> i32 {
+    pub(super) fn record_count(&self) -> i32 {
         i32::from_be_bytes(field(&self.bytes, RECORD_COUNT))
     }
 

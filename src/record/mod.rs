@@ -2,6 +2,7 @@
 
 mod batch;
 mod codec;
+mod glimpse;
 mod large;
 mod marker;
 mod partitioner;
@@ -14,6 +15,7 @@ use bytes::Bytes;
 
 pub use batch::{Batch, Census};
 pub use codec::Codec;
+pub use glimpse::Glimpse;
 pub use large::{Extent, Outline, Unfolding, Unpacked};
 pub use marker::{Marker, Permit};
 pub use partitioner::partition_for_key;

@@ -21,6 +21,7 @@ mod http_writes;
 mod kafka;
 mod kafka_groups;
 mod metrics;
+mod queues;
 mod retention;
 mod security;
 mod transactions;

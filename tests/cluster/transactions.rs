@@ -388,3 +388,33 @@ fn a_transaction_whose_coordinator_a_recovery_has_lost_is_aborted_and_no_other()
         &Vec::from_iter(producers.iter().map(|it| it.id)),
     );
 }
+
+#[test]
+fn a_queue_delivers_only_what_has_committed() {
+    let cluster = Cluster::start(1);
+    let node = cluster.node(1);
+    cluster.create_topic(TOPIC, 2);
+    let drain = || {
+        node.cli(&["queue", "receive", "q", TOPIC, "-n", "9", "--ack"], b"")
+            .success()
+            .text()
+    };
+    let producer = stock_producer(&cluster);
+    begin(&producer, "aborted");
+    assert_eq!(drain(), "");
+    producer.abort_transaction(PATIENCE).unwrap();
+    begin(&producer, "committed");
+    assert_eq!(drain(), "");
+    producer.commit_transaction(PATIENCE).unwrap();
+
+    let mut taken = String::new();
+    wait_for("the queue to pass the last markers", || {
+        taken += &drain();
+        let queue = node.get("/v1/queues/q").json();
+        (queue["depth"] == 0 && queue["acknowledged"] == 2)
+            .then_some(())
+            .ok_or(queue)
+    });
+    assert_eq!(taken, "committed\ncommitted\n");
+    assert_eq!(node.get("/v1/queues/q").json()["expired"], 0);
+}

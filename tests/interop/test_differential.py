@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from differential import admin, groups, records, security, transactions
+from differential import admin, groups, records, security, shares, transactions
 from differential.batches import batch
 from differential.conversation import Conversation, Pair, served
 from differential.deliberate import DELIBERATE
@@ -21,6 +21,7 @@ SCRIPTS = [
     *(records.records, records.idempotence, records.topic_rules, records.fetch_sessions),
     *(groups.offsets, groups.classic_group, groups.consumer_group),
     transactions.transactions,
+    *(shares.share_group, shares.share_records),
 ]
 MANUAL = Path(__file__).parents[2] / "docs/kafka-compatibility.md"
 

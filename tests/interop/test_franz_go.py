@@ -8,19 +8,15 @@ import pytest
 
 from harness.processes import LOGS, installed, run
 
-SASL, SHARE_GROUPS = "SASL without TLS", "share groups"
+SASL = "SASL without TLS"
 OFFSETS_TOPIC = "the __consumer_offsets topic"
 NEEDS = {
     "TestOAuthAuth": "OAuth",
     "TestSCRAMAuth": SASL,
     "TestSCRAMAuthBadCredentials": SASL,
-    "TestConsumeRegexShareSkipsInternal": SHARE_GROUPS,
-    "TestShareGroup": SHARE_GROUPS,
-    "TestShareGroupAckOnClose": SHARE_GROUPS,
-    "TestShareGroupETL": SHARE_GROUPS,
-    "TestShareGroupOffsetsAdmin": SHARE_GROUPS,
     "Test848RegexBrokerResolves": OFFSETS_TOPIC,
     "TestConsumeRegex": OFFSETS_TOPIC,
+    "TestConsumeRegexShareSkipsInternal": OFFSETS_TOPIC,
     "TestIssueProduceBrokerTooOldFailsRecords": "a broker that, unlike Kafka, hides Produce 0",
 }
 USES_A_CLUSTER = re.compile(r"newTestClient|testClientOpts|tmp\w*Topic|adm\(\)|[a-z]Seeds\b(?!\()")

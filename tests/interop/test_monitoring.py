@@ -186,6 +186,36 @@ def check_groups_alerts(watch):
     watch.alerts()
 
 
+def check_queues(watch):
+    def post(action, **body):
+        return watch.call("POST", f"/v1/queues/workers/{action}", json=body).json()
+
+    def receive(limit):
+        jobs = post("receive", topic="jobs", limit=limit, lease_ms=3_600_000, wait_ms=5000)
+        return [job["receipt"] for job in jobs["records"]]
+
+    watch.call("POST", "/v1/topics", json={"name": "jobs"})
+    later = {"headers": [{"key": "plait-delay-ms", "value": "3600000"}]}
+    lines = "".join(f"{json.dumps(record)}\n" for record in [later] + [{"value": "job"}] * 10)
+    watch.call("POST", "/v1/topics/jobs/records/batch", data=lines)
+    written_at = time.time()
+    receipts = receive(9)
+    post("ack", receipts=receipts[:1])
+    post("reject", receipts=receipts[1:3])
+    post("release", receipts=receipts[3:6], delay_ms=3_600_000)
+    post("release", receipts=receipts[6:7], delay_ms=0)
+    assert len(receive(2)) == 2
+    panels = {"Unfinished records": 8, "Depth": 8, "In flight": 4, "Backing off": 3, "Delayed": 1}
+    for title, count in (panels | {"Dead letters so far": 2, "Queues held up": 0}).items():
+        watch.shows(count, "queues", title)
+    expect("retries", lambda: watch.prometheus.total("plait_queue_retries_total"), 1)
+
+    def age():
+        return pytest.approx(time.time() - written_at, abs=1.5)
+
+    watch.shows(age, "queues", "Oldest unfinished record")
+
+
 def check_failover(watch):
     cluster = watch.cluster
     # The controller's node also serves the cluster's page, which must move with it.
@@ -257,6 +287,7 @@ def test_prometheus_sees_a_load_and_the_loss_of_a_leader(system, tmp_path):
 
             check_rates_and_counts(watch)
             check_groups_alerts(watch)
+            check_queues(watch)
             check_failover(watch)
             drill(cluster)
             check_variables_and_annotations(prometheus)

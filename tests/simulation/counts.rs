@@ -18,6 +18,7 @@ situations! {
     HungDisks, Stalls, FlippedBits, Wipes, Renunciations, Joins, Outages,
     TopicsCreated, ReplicasDestroyed, Acknowledged, Deduplicated, NotWritten,  UnknownOutcomes,
     Confirmed, Consumed, FullDisks, StartsMoved, Rewrites, Purges, TablesCompared,
+    JobsDone, Redeliveries, DeadLetters, QueueFailovers,
     OffsetsCommitted, Shares, QuietFailovers,
     MovesAskedFor, MovesFinished, ReplicasMovedAway, Rebuilds, Drains, Removals,
     TransactionsEnded, AbortsSkipped, MarkersOvertaken, FencedProducers,

@@ -11,6 +11,8 @@ use crate::agenda::{MS, Time};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Planted {
     AcknowledgeBeforeSync,
+    ConfirmInDoubt,
+    OverlookJob,
     ForgetVotes,
     NeverWake,
     FinishMovesEarly,

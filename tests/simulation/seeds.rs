@@ -78,6 +78,12 @@ fn an_acknowledgement_sent_before_the_sync_is_caught() {
 }
 
 #[test]
+fn a_job_that_is_lost_or_confirmed_while_in_doubt_is_caught() {
+    is_caught(Planted::OverlookJob, &["no lost job:"]);
+    is_caught(Planted::ConfirmInDoubt, &["jobs stay done:"]);
+}
+
+#[test]
 fn a_vote_that_is_not_persisted_is_caught() {
     is_caught(
         Planted::ForgetVotes,

@@ -16,6 +16,9 @@ import (
 // NATSVersion is the release of nats-server that is measured.
 const NATSVersion = "v2.15.3"
 
+// RabbitMQVersion is the release of RabbitMQ that is measured.
+const RabbitMQVersion = "4.2.5"
+
 // Cache is the folder that holds the peers.
 type Cache struct {
 	Dir string
@@ -58,6 +61,22 @@ func (c Cache) NATSServer(ctx context.Context) (string, error) {
 		return err
 	})
 	return filepath.Join(dir, "nats-server"), err
+}
+
+// RabbitMQ returns the folder that holds conda-forge's RabbitMQ and its Erlang. They cannot be moved
+// once they are installed.
+func (c Cache) RabbitMQ(ctx context.Context) (string, error) {
+	dir := filepath.Join(c.Dir, "rabbitmq-"+RabbitMQVersion)
+	if done, _ := filepath.Glob(filepath.Join(dir, "conda-meta/rabbitmq-server-*.json")); len(done) > 0 {
+		return dir, nil
+	}
+	log.Printf("fetching RabbitMQ into %s", dir)
+	_, err := process.Run(ctx, "micromamba", "create", "--quiet", "--yes", "--prefix", dir,
+		"--override-channels", "-c", "conda-forge", "rabbitmq-server="+RabbitMQVersion)
+	if err != nil {
+		err = fmt.Errorf("fetching RabbitMQ, which needs micromamba: %w", err)
+	}
+	return dir, err
 }
 
 // once fills a folder of the cache unless it is there. The folder appears whole or not at all.

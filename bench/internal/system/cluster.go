@@ -44,7 +44,7 @@ type Needs struct {
 	Namespaces bool
 	// Drills lets Plait's nodes take faults over HTTP.
 	Drills bool
-	// SyncAlways has NATS sync each write.
+	// SyncAlways has NATS sync each write, and a Kafka that flushes do so in its own topics too.
 	SyncAlways bool
 }
 
@@ -215,7 +215,7 @@ func (c *Cluster) Writer(node *Node, timeout time.Duration, onAck OnAck) Writer 
 // patience is how long the cluster may take to start, recover, or make or delete topics.
 func (c *Cluster) patience() time.Duration {
 	limit := c.System.places.Patience + time.Duration(c.partitions)*patiencePerPartition
-	if c.founded && c.System.Name != Plait {
+	if (c.founded && c.System.Name != Plait) || c.System.Name == RabbitMQ {
 		limit *= peerPatience
 	}
 	return limit

@@ -49,6 +49,9 @@ func findKafka(ctx context.Context, cache peers.Cache, label string, topicConfig
 func (k kafka) configure(ctx context.Context, node *Node, all []*Node) ([]string, error) {
 	voters := join(all, func(n *Node) string { return fmt.Sprintf("%d@%s", n.ID, n.peerAddress) })
 	settings := fmt.Appendf(nil, kafkaSettings, node.ID, filepath.Join(node.Dir, "data"), node.Address, node.peerAddress, voters)
+	if every := k.topicConfig["flush.messages"]; every != "" && node.needs.SyncAlways {
+		settings = fmt.Appendf(settings, "log.flush.interval.messages=%s\n", every)
+	}
 	path := filepath.Join(node.Dir, "server.properties")
 	if err := os.WriteFile(path, settings, 0o644); err != nil {
 		return nil, err

@@ -32,6 +32,8 @@ type Node struct {
 	command     []string
 	// credentials is nil unless the node is secured.
 	credentials *credentials
+	// environment goes before a command that is to reach a RabbitMQ node.
+	environment []string
 	// onExit is told if the process ends while mayExit, which is its own, is unset.
 	onExit  func(error)
 	mayExit *atomic.Bool

@@ -20,10 +20,14 @@ const (
 	Kafka      = "kafka"
 	KafkaFlush = "kafka-flush"
 	NATS       = "nats"
+	RabbitMQ   = "rabbitmq"
 )
 
 // Names lists the systems that any suite could run. PlaitTLS is for the throughput suite alone.
 var Names = []string{Plait, Kafka, KafkaFlush, NATS}
+
+// Queues lists those that the queues suite can run.
+var Queues = []string{Plait, Kafka, KafkaFlush, NATS, RabbitMQ}
 
 // Partition is the unit that has a leader. In NATS it is a stream.
 type Partition = wire.Partition
@@ -112,6 +116,8 @@ func Find(ctx context.Context, name string, places Places) (System, error) {
 		system, err = findKafka(ctx, places.Peers, "Kafka, flush.messages=1", map[string]string{"flush.messages": "1"})
 	case NATS:
 		system, err = findNATS(ctx, places.Peers)
+	case RabbitMQ:
+		system, err = findRabbitMQ(ctx, places.Peers)
 	default:
 		err = fmt.Errorf("there is no system called %q", name)
 	}

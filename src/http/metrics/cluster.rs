@@ -1,6 +1,6 @@
 //! `/metrics/cluster`. The names that begin with `kafka_`, and their labels, are kafka_exporter's.
 
-use super::{Quota, groups};
+use super::{Quota, groups, queues};
 use crate::broker::{ClusterFigures, NodeHealth, TopicSurvey};
 use crate::telemetry::{Family, Labels};
 
@@ -10,6 +10,7 @@ pub fn families(figures: &ClusterFigures, limit: usize) -> Vec<Family> {
     families.extend(topics(&figures.topics, limit, &mut quotas));
     families.extend(partitions(&figures.topics, limit, &mut quotas));
     families.extend(groups::families(&figures.groups, limit, &mut quotas));
+    families.extend(queues::families(&figures.queues, limit, &mut quotas));
     families.extend([Quota::report(quotas), missing(figures)]);
     families
 }

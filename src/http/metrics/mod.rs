@@ -6,6 +6,7 @@
 mod cluster;
 mod groups;
 mod node;
+mod queues;
 mod quota;
 
 use actix_web::{HttpRequest, HttpResponse};

@@ -4,7 +4,7 @@
 //! is `public`, `signed in`, or `lists TYPE` for a listing that leaves out what the caller may not
 //! describe. The request must get as far as the check, and need not succeed.
 //!
-//! In a path or a body, `{topic}` and `{group}` exist, `{partition}` and `{offset}` are 0, and
+//! In a path or a body, `{topic}`, `{group}` and `{queue}` exist, `{partition}` and `{offset}` are 0, and
 //! `{lease}` is from a poll. Any other parameter of a path is 99.
 
 use kafka_protocol::messages::*;
@@ -51,6 +51,19 @@ pub const ROUTES: &[(&str, &str, &str)] = &[
     ("POST /v1/groups/{group}/seek", "read group, read topic", r#"{"topic": "{topic}", "to": "end"}"#),
     ("POST /v1/groups/{group}/poll", "read group, read topic", r#"{"topic": "{topic}"}"#),
     ("POST /v1/groups/{group}/commit", "read group, read topic", r#"{"lease": "{lease}"}"#),
+
+    ("GET /v1/queues", "lists group", ""),
+    ("GET /v1/queues/{queue}", "describe group", ""),
+    ("DELETE /v1/queues/{queue}", "delete group", ""),
+    ("GET /v1/queues/{queue}/config", "describe_configs group", ""),
+    ("POST /v1/queues/{queue}/config", "alter_configs group, write topic", r#"{"config": {"errors.deadletterqueue.topic.name": "dead"}}"#),
+    ("POST /v1/queues/{queue}/receive", "read group, read topic", r#"{"topic": "{topic}"}"#),
+    ("POST /v1/queues/{queue}/seek", "read group, read topic", r#"{"topic": "{topic}", "to": "end"}"#),
+    ("POST /v1/queues/{queue}/ack", "read group", r#"{"receipts": []}"#),
+    ("POST /v1/queues/{queue}/release", "read group", r#"{"receipts": []}"#),
+    ("POST /v1/queues/{queue}/reject", "read group", r#"{"receipts": []}"#),
+    ("POST /v1/queues/{queue}/extend", "read group", r#"{"receipts": []}"#),
+    ("POST /v1/queues/{queue}/redrive", "read group, read topic", "{}"),
 
     ("POST /v1/topics/{topic}/partitions/{partition}/leader", "alter cluster, describe topic", "{}"),
     ("POST /v1/topics/{topic}/partitions/{partition}/move", "alter cluster, describe topic", r#"{"nodes": [99]}"#),
@@ -158,6 +171,15 @@ pub fn apis() -> Vec<Api> {
         api("lists transactional_id", 2, ListTransactionsRequest::default()),
         api("describe transactional_id", 0, DescribeTransactionsRequest::default().with_transactional_ids(vec![id()])),
         api("read topic", 0, DescribeProducersRequest::default().with_topics(one!(describe_producers_request::TopicRequest, name = topic(), partition_indexes = vec![0]))),
+        api("read group, describe topic", 1, ShareGroupHeartbeatRequest::default().with_group_id(group()).with_subscribed_topic_names(Some(vec![topic()]))),
+        api("describe group", 1, ShareGroupDescribeRequest::default().with_group_ids(vec![group()])),
+        api("read group", 2, ShareFetchRequest::default().with_group_id(Some(group()))),
+        api("read group", 2, ShareAcknowledgeRequest::default().with_group_id(Some(group()))),
+        api("describe group, describe topic", 1, DescribeShareGroupOffsetsRequest::default().with_groups(one!(describe_share_group_offsets_request::DescribeShareGroupOffsetsRequestGroup, group_id = group(), topics = Some(one!(describe_share_group_offsets_request::DescribeShareGroupOffsetsRequestTopic, topic_name = topic(), partitions = vec![0]))))),
+        api("read group, read topic", 0, AlterShareGroupOffsetsRequest::default().with_group_id(group()).with_topics(one!(alter_share_group_offsets_request::AlterShareGroupOffsetsRequestTopic, topic_name = topic(), partitions = vec![Default::default()]))),
+        api("delete group, read topic", 0, DeleteShareGroupOffsetsRequest::default().with_group_id(group()).with_topics(one!(delete_share_group_offsets_request::DeleteShareGroupOffsetsRequestTopic, topic_name = topic()))),
+        api("describe_configs group", 4, DescribeConfigsRequest::default().with_resources(one!(describe_configs_request::DescribeConfigsResource, resource_type = 32, resource_name = text(GROUP)))),
+        api("alter_configs group", 1, IncrementalAlterConfigsRequest::default().with_resources(one!(incremental_alter_configs_request::AlterConfigsResource, resource_type = 32, resource_name = text(GROUP)))),
 
         api("describe cluster", 3, DescribeAclsRequest::default()),
         api("alter cluster", 3, CreateAclsRequest::default().with_creations(vec![Default::default()])),

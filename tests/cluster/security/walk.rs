@@ -80,6 +80,8 @@ impl Walk {
                 json!({"lease": lease}),
             )
             .expect(200);
+        let receive = format!("POST /v1/queues/{GROUP}/receive");
+        secured.admin(&receive, json!({"topic": TOPIC})).expect(200);
         lease.as_str().unwrap().to_owned()
     }
 
@@ -158,6 +160,7 @@ impl Walk {
     fn check_route(&mut self, route: &str, rule: &str, body: &str) {
         let fill = |text: &str| text.replace("{topic}", TOPIC).replace("{group}", GROUP);
         let filled = fill(route)
+            .replace("{queue}", GROUP)
             .replace("{partition}", "0")
             .replace("{offset}", "0");
         let filled = Regex::new(r"\{\w+\}")

@@ -128,10 +128,10 @@ class Conversation:
     def ask(self, api, request, version=None):
         return self.finish(self.begin(api, request, version))[0]
 
-    def begin(self, api, request, version=None):
+    def begin(self, api, request, version=None, connections=None):
         """Sends a request whose reply may wait for another request."""
         version = self.version(api) if version is None else version
-        connections = [side.connect() for side in self.pair.sides]
+        connections = connections or [side.connect() for side in self.pair.sides]
         for connection, sent in zip(
             connections, (request, self.ids.for_plait(request)), strict=True
         ):

@@ -83,6 +83,21 @@ def commits_too_late(difference):
     return codes(48, 90)(difference) and difference.version >= 5 and difference.request["Committed"]
 
 
+def is_cut_down(difference):
+    """Plait's batches are sound, and differ only when records come again."""
+    if not difference.path.endswith("].Records"):
+        return False
+    acquired = difference.around_kafka["AcquiredRecords"]
+    kafkas = {first for first, *_ in difference.kafka}
+    sound = all(first in kafkas and is_valid for first, _, _, is_valid in difference.plait)
+    return sound and any(deliveries > 1 for _, deliveries in acquired)
+
+
+def names_an_unfetched_offset(difference):
+    (batch, *_) = difference.request["Topics"][0]["Partitions"][0]["AcknowledgementBatches"]
+    return codes(42, 121)(difference) and batch["FirstOffset"] == 9000
+
+
 BUILT_IN = 5
 SETTING = r"(CreateTopics.Topics|DescribeConfigs.Results).Configs"
 VALUE = SETTING + r"(.Synonyms)?.Value"
@@ -108,7 +123,7 @@ DELIBERATE = [
     Deliberate("Aborted transactions", "Fetch.*AbortedTransactions", begins_after_the_reply),
     Deliberate("A repeated batch", PRODUCED + ".LogAppendTimeMs", lambda d: d.plait == -1),
     Deliberate("A name given twice in one request", "DescribeTopicPartitions.Topics", is_a_repeat),
-    Deliberate("Offsets", LISTED, names("__consumer_offsets")),
+    Deliberate("Offsets", LISTED, names("__consumer_offsets", "__share_group_state")),
     Deliberate("Transactions", LISTED, names("__transaction_state")),
     Deliberate("Transactions", "DescribeTransactions.*.Topics", names("__consumer_offsets")),
     Deliberate("Taking over a transactional id", "InitProducerId.ErrorCode", codes(51, 0)),
@@ -116,5 +131,11 @@ DELIBERATE = [
     Deliberate("An empty group name", "DeleteGroups.Results.ErrorCode", codes(69, 24)),
     Deliberate("KIP-848 heartbeats", "ConsumerGroupHeartbeat.HeartbeatIntervalMs"),
     Deliberate("KIP-848 heartbeats", "ConsumerGroupHeartbeat.Assignment", repeats_what_is_owned),
+    Deliberate("Assignment", "ShareGroupHeartbeat.(MemberEpoch|Assignment.*)", joins),
+    Deliberate(
+        "A partition that is not consumed", ".*ShareGroupOffsets.*LeaderEpoch", codes(0, -1)
+    ),
+    Deliberate("Acquired records", "ShareFetch.*Records", is_cut_down),
+    Deliberate("Acknowledgements", "ShareAcknowledge.*ErrorCode", names_an_unfetched_offset),
     Deliberate("Joining under KIP-848", "ConsumerGroupHeartbeat.(MemberEpoch|Assignment.*)", joins),
 ]

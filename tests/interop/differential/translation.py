@@ -89,6 +89,19 @@ def in_order(api, reply):
     if api == "DeleteAcls":
         for result in reply["FilterResults"]:
             result["MatchingAcls"].sort(key=str)
+    if api in ("ShareFetch", "ShareAcknowledge"):
+        # Where no leader is named, the epoch is no epoch.
+        for answer in (each for topic in reply["Responses"] for each in topic["Partitions"]):
+            if answer["CurrentLeader"]["LeaderId"] == 0:
+                answer["CurrentLeader"] = None
+    if api == "ShareFetch":
+        # Neighbours may be in one run or in several.
+        for answer in (each for topic in reply["Responses"] for each in topic["Partitions"]):
+            answer["AcquiredRecords"] = [
+                (offset, run["DeliveryCount"])
+                for run in answer["AcquiredRecords"]
+                for offset in range(run["FirstOffset"], run["LastOffset"] + 1)
+            ]
     if api == "ConsumerGroupDescribe":
         for member in (member for group in reply["Groups"] for member in group["Members"]):
             member["SubscribedTopicNames"].sort()

@@ -114,6 +114,8 @@ class Kafka(Cluster):
             "offsets.topic.replication.factor": len(self.nodes),
             "transaction.state.log.replication.factor": len(self.nodes),
             "transaction.state.log.min.isr": 1,
+            "share.coordinator.state.topic.replication.factor": len(self.nodes),
+            "share.coordinator.state.topic.min.isr": 1,
             "default.replication.factor": len(self.nodes),
             "auto.create.topics.enable": "false",
             # With these, replies do not depend on when a request arrives.
@@ -121,7 +123,10 @@ class Kafka(Cluster):
             "group.initial.rebalance.delay.ms": 0,
             "group.consumer.assignment.interval.ms": 0,
             "group.consumer.assignor.offload.enable": "false",
+            "group.share.assignment.interval.ms": 0,
+            "group.share.assignor.offload.enable": "false",
             # These only save time and memory.
+            "share.coordinator.state.topic.num.partitions": 1,
             "offsets.topic.num.partitions": 3,
             "transaction.state.log.num.partitions": 3,
             "controller.quorum.append.linger.ms": 0,

@@ -2,6 +2,7 @@
 
 mod consumer;
 mod groups;
+mod jobs;
 mod keeper;
 mod keyed;
 mod operator;
@@ -49,6 +50,7 @@ pub fn draw(cluster: &mut Cluster) -> Vec<Box<dyn Workload>> {
         Box::new(topics::Topics::default()),
         Box::new(consumer::Consumer::default()),
         Box::new(groups::Groups::draw(cluster)),
+        Box::new(jobs::Jobs::default()),
         Box::new(keyed::Keyed::default()),
     ];
     for _ in 0..cluster.rng.random_range(1..=3) {

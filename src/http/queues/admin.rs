@@ -1,0 +1,246 @@
+//! Listing, describing, configuring, moving, redriving and deleting queues.
+
+use std::collections::BTreeMap;
+
+use actix_web::HttpRequest;
+use actix_web::http::StatusCode;
+use actix_web::http::header::{CONTENT_LENGTH, TRANSFER_ENCODING};
+use actix_web::web::{Path, Payload};
+use serde::Serialize;
+
+use crate::broker::{Backlog, Error, QueueView};
+use crate::client::{
+    AlterConfig, ConfigInfo, QueueDescription, QueueFigures, QueueInfo, QueueList, QueueMember,
+    QueuePartition, Redrive, RedriveStep, SeekQueue, SettingInfo,
+};
+use crate::http::caller::Caller;
+use crate::http::groups::marks_at;
+use crate::http::query::{Query, parse};
+use crate::http::topics::text_of;
+use crate::http::{Failure, Reply, transfer};
+use crate::ids::{PartitionIndex, Timestamp};
+use crate::queues::{Denial, Reconfiguration, SETTINGS, Source};
+
+fn ok(caller: &Caller, document: &impl Serialize) -> Reply {
+    Ok(transfer::json(&caller.broker, StatusCode::OK, document))
+}
+
+fn explain(name: &str) -> impl Fn(Error) -> Failure {
+    move |error| {
+        let is_unknown = error == Error::Queue(Denial::UnknownQueue);
+        let mut failure = Failure::from(error);
+        if is_unknown {
+            failure.problem.message = format!("there is no queue {name:?}");
+        }
+        failure
+    }
+}
+
+/// List the queues
+#[utoipa::path(get, path = "/v1/queues", tag = "queues", responses((status = 200, body = QueueList)))]
+pub async fn list(caller: Caller, request: HttpRequest) -> Reply {
+    Query::of(&request, &[])?;
+    let queues = caller.broker.queues(&caller.who).await?;
+    let queues = queues.iter().map(info).collect();
+    ok(&caller, &QueueList { queues })
+}
+
+/// Describe a queue's members, and what is left to do in each partition
+#[utoipa::path(
+    get,
+    path = "/v1/queues/{queue}",
+    tag = "queues",
+    responses((status = 200, body = QueueDescription)),
+)]
+pub async fn describe(caller: Caller, request: HttpRequest, name: Path<String>) -> Reply {
+    Query::of(&request, &[])?;
+    ok(&caller, &description(&caller, &name).await?)
+}
+
+async fn description(caller: &Caller, name: &str) -> Result<QueueDescription, Failure> {
+    let queue = (caller.broker.queue(&caller.who, name).await).map_err(explain(name))?;
+    let members = queue.summary.members.iter().map(|(id, own)| QueueMember {
+        id: id.clone(),
+        client_id: own.client_id.clone(),
+        host: own.host.clone(),
+    });
+    let partitions = queue.partitions.iter().map(|backlog| QueuePartition {
+        topic: backlog.topic.name.clone(),
+        partition: backlog.position.source.partition,
+        start_offset: backlog.position.start,
+        end_offset: backlog.log.map(|log| log.kept.end),
+        figures: figures(std::slice::from_ref(backlog)),
+    });
+    Ok(QueueDescription {
+        queue: info(&queue),
+        members: members.collect(),
+        partitions: partitions.collect(),
+    })
+}
+
+fn info(queue: &QueueView) -> QueueInfo {
+    let topics = queue.partitions.chunk_by(|a, b| a.topic.id == b.topic.id);
+    QueueInfo {
+        name: queue.summary.name.clone(),
+        topics: topics.map(|own| own[0].topic.name.clone()).collect(),
+        coordinator: queue.coordinator,
+        dead_letter_topic: queue.dead_letter_topic(),
+        redriven: queue.summary.redriven,
+        problem: queue.summary.problem.clone(),
+        figures: figures(&queue.partitions),
+    }
+}
+
+pub fn figures(backlogs: &[Backlog]) -> QueueFigures {
+    let (sum, now) = (
+        |of: fn(&Backlog) -> u64| backlogs.iter().map(of).sum(),
+        Timestamp::now(),
+    );
+    let older =
+        |oldest: u64, it: &Backlog| Some(oldest.max(it.oldest_age(now)?.as_millis() as u64));
+    QueueFigures {
+        depth: backlogs.iter().map(Backlog::depth).sum(),
+        oldest_age_ms: backlogs.iter().try_fold(0, older),
+        ready: sum(|it| it.counts().ready),
+        in_flight: sum(|it| it.counts().in_flight),
+        retrying: sum(|it| it.counts().retrying),
+        delayed: sum(|it| it.counts().delayed),
+        dying: sum(|it| it.counts().dying),
+        acknowledged: sum(|it| it.position.tally.acknowledged),
+        retries: sum(|it| it.position.tally.retried),
+        dead_letters: sum(|it| it.position.tally.dead_lettered),
+        expired: sum(Backlog::expired),
+    }
+}
+
+/// Delete a queue that has no Kafka members. Its topics and its dead-letter topic stay
+#[utoipa::path(
+    delete,
+    path = "/v1/queues/{queue}",
+    tag = "queues",
+    responses((status = 200, body = QueueInfo)),
+)]
+pub async fn delete(caller: Caller, request: HttpRequest, name: Path<String>) -> Reply {
+    Query::of(&request, &[])?;
+    let queue = description(&caller, &name).await?.queue;
+    (caller.broker.delete_queue(&caller.who, &name).await).map_err(explain(&name))?;
+    ok(&caller, &queue)
+}
+
+/// Forget what is unfinished in a topic, and begin again elsewhere in it
+#[utoipa::path(
+    post,
+    path = "/v1/queues/{queue}/seek",
+    tag = "queues",
+    request_body = SeekQueue,
+    responses((status = 200, body = QueueDescription)),
+)]
+pub async fn seek(
+    caller: Caller,
+    request: HttpRequest,
+    name: Path<String>,
+    body: Payload,
+) -> Reply {
+    Query::of(&request, &[])?;
+    caller.broker.check_worker(&caller.who, &name)?;
+    let asked: SeekQueue = transfer::read_document(&caller.broker, &request, body).await?;
+    let (to, topic) = (parse("to", &asked.to)?, caller.topic(&asked.topic)?);
+    let partitions = (0..topic.partition_count()).map(PartitionIndex).collect();
+    let marks = marks_at(&caller, &topic, partitions, to).await?;
+    let starts = marks.into_iter().map(|mark| {
+        let (topic, partition) = (mark.slot.topic, mark.slot.partition);
+        (Source { topic, partition }, mark.offset)
+    });
+    (caller
+        .broker
+        .seek_queue(&caller.who, &name, starts.collect()))
+    .await?;
+    ok(&caller, &description(&caller, &name).await?)
+}
+
+/// Put the oldest dead letters back in the queue
+#[utoipa::path(
+    post,
+    path = "/v1/queues/{queue}/redrive",
+    tag = "queues",
+    request_body = Option<Redrive>,
+    responses((status = 200, body = RedriveStep)),
+)]
+pub async fn redrive(
+    caller: Caller,
+    request: HttpRequest,
+    name: Path<String>,
+    body: Payload,
+) -> Reply {
+    Query::of(&request, &[])?;
+    caller.broker.check_worker(&caller.who, &name)?;
+    let headers = request.headers();
+    let has_body = headers.contains_key(TRANSFER_ENCODING)
+        || (headers.get(CONTENT_LENGTH)).is_some_and(|length| length != "0");
+    let asked: Redrive = match has_body {
+        true => transfer::read_document(&caller.broker, &request, body).await?,
+        false => Redrive::default(),
+    };
+    let limit = asked.limit.map_or(u64::MAX, u64::from);
+    let step = (caller.broker.redrive(&caller.who, &name, limit).await).map_err(explain(&name))?;
+    let step = RedriveStep {
+        redriven: step.redriven,
+        skipped: step.skipped,
+        read: step.read,
+        remaining: step.remaining,
+    };
+    ok(&caller, &step)
+}
+
+/// List a queue's settings
+#[utoipa::path(
+    get,
+    path = "/v1/queues/{queue}/config",
+    tag = "queues",
+    responses((status = 200, body = ConfigInfo)),
+)]
+pub async fn config(caller: Caller, request: HttpRequest, name: Path<String>) -> Reply {
+    Query::of(&request, &[])?;
+    let given = caller.broker.queue_config(&caller.who, &name).await?;
+    ok(&caller, &in_force(&given))
+}
+
+/// Change a queue's settings, and create it if there is none
+#[utoipa::path(
+    post,
+    path = "/v1/queues/{queue}/config",
+    tag = "queues",
+    request_body = AlterConfig,
+    responses((status = 200, body = ConfigInfo)),
+)]
+pub async fn alter(
+    caller: Caller,
+    request: HttpRequest,
+    name: Path<String>,
+    body: Payload,
+) -> Reply {
+    Query::of(&request, &[])?;
+    let AlterConfig { config } = transfer::read_document(&caller.broker, &request, body).await?;
+    let edits = config.into_iter();
+    let edits = edits.map(|(name, value)| (name, (!value.is_null()).then(|| text_of(value))));
+    let change = Reconfiguration {
+        edits: edits.collect(),
+        ..Reconfiguration::default()
+    };
+    let given = (caller.broker.configure_queue(&caller.who, &name, change)).await?;
+    ok(&caller, &in_force(&given))
+}
+
+fn in_force(given: &BTreeMap<String, String>) -> ConfigInfo {
+    let settings = SETTINGS.iter().map(|setting| {
+        let own = given.get(setting.name);
+        SettingInfo {
+            name: setting.name.into(),
+            value: own.map_or(setting.default, String::as_str).into(),
+            source: own.map_or("built_in", |_| "queue").into(),
+            help: setting.help.into(),
+        }
+    });
+    let settings = settings.collect();
+    ConfigInfo { settings }
+}
