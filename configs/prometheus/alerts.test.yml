@@ -204,6 +204,36 @@ tests:
               runbook_url: docs/runbook.md#plaitretentionovertakinggroup
       - { eval_time: 5m, alertname: PlaitRetentionOvertakingGroup }
 
+  - name: a queue that stays held up is told from one that was for a moment
+    interval: 1m
+    input_series:
+      - { series: 'plait_queue_held_up{queue="stuck"}', values: 1x7 0 }
+      - { series: 'plait_queue_held_up{queue="briefly"}', values: 0x4 1 1 0 0 }
+    alert_rule_test:
+      - eval_time: 6m
+        alertname: PlaitQueueHeldUp
+        exp_alerts:
+          - exp_labels: { severity: warning, queue: stuck }
+            exp_annotations:
+              summary: Queue stuck is held up
+              runbook_url: docs/runbook.md#plaitqueueheldup
+      - { eval_time: 8m, alertname: PlaitQueueHeldUp }
+
+  - name: records that a queue never finished are reported for an hour
+    interval: 1m
+    input_series:
+      - { series: 'plait_queue_expired_total{job="plait-cluster", queue="late", topic="t"}', values: 0 0 9x70 }
+      - { series: 'plait_queue_expired_total{job="plait-cluster", queue="once", topic="t"}', values: 9x72 }
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: PlaitQueueRecordsExpired
+        exp_alerts:
+          - exp_labels: { severity: warning, queue: late, topic: t }
+            exp_annotations:
+              summary: Records of t were removed before queue late finished them
+              runbook_url: docs/runbook.md#plaitqueuerecordsexpired
+      - { eval_time: 70m, alertname: PlaitQueueRecordsExpired }
+
   - name: damage is reported for an hour, whether it was found at the start or later
     interval: 1m
     input_series:

@@ -121,6 +121,23 @@ groups:
           summary: "Retention drops records of {{ $labels.topic }} that group {{ $labels.consumergroup }} has not read, in {{ $value | humanizeDuration }}"
           runbook_url: docs/runbook.md#plaitretentionovertakinggroup
 
+      - alert: PlaitQueueHeldUp
+        expr: max by (cluster, queue) (plait_queue_held_up) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Queue {{ $labels.queue }} is held up"
+          runbook_url: docs/runbook.md#plaitqueueheldup
+
+      - alert: PlaitQueueRecordsExpired
+        expr: max by (cluster, queue, topic) (increase(plait_queue_expired_total{job="plait-cluster"}[1h])) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "Records of {{ $labels.topic }} were removed before queue {{ $labels.queue }} finished them"
+          runbook_url: docs/runbook.md#plaitqueuerecordsexpired
+
       # What a node finds as it starts is counted before its first scrape, and shows as no increase.
       - alert: PlaitDiskDamage
         expr: |
