@@ -18,6 +18,7 @@ use super::caller::Caller;
 use super::offload::{self, Work};
 use super::query::Query;
 use super::{Failure, Reply, transfer};
+use crate::ids::NodeId;
 use crate::telemetry::{Family, render_metrics};
 
 const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
@@ -27,6 +28,16 @@ static SURVEYS: Semaphore = Semaphore::const_new(1);
 
 fn pieces(families: Vec<Family>) -> Vec<Bytes> {
     Vec::from_iter(families.into_iter().map(|family| family.into_text().into()))
+}
+
+/// The recorder cannot drop a series, so those of a node that was removed are left out here.
+fn without_former_peers(recorded: &str, nodes: &[NodeId]) -> String {
+    let peer = |line: &str| {
+        let (_, rest) = line.strip_prefix("plait_peer_")?.split_once("peer=\"")?;
+        rest.split('"').next()?.parse().ok().map(NodeId)
+    };
+    let lines = recorded.split_inclusive('\n');
+    String::from_iter(lines.filter(|line| peer(line).is_none_or(|peer| nodes.contains(&peer))))
 }
 
 /// This node's metrics, for Prometheus
@@ -40,12 +51,13 @@ pub async fn of_node(caller: Result<Caller, Failure>) -> actix_web::Result<HttpR
     };
     let broker = caller.as_ref().map(|caller| caller.broker.clone());
     let render = move || {
-        let mut page = Vec::new();
-        if let Some(Caller { broker, who, .. }) = caller {
-            let limit = broker.settings().metrics_limit;
-            page = pieces(node::families(&broker.node_figures(&who)?, limit));
-        }
-        page.push(render_metrics().into());
+        let Some(Caller { broker, who, .. }) = caller else {
+            return Ok(vec![Bytes::from(render_metrics())]);
+        };
+        let figures = broker.node_figures(&who)?;
+        let mut page = pieces(node::families(&figures, broker.settings().metrics_limit));
+        let nodes = Vec::from_iter(figures.health.nodes.iter().map(|node| node.id));
+        page.push(without_former_peers(&render_metrics(), &nodes).into());
         Ok::<_, Failure>(page)
     };
     let page = actix_web::web::block(render).await??;
@@ -78,4 +90,22 @@ pub async fn of_cluster(caller: Caller, request: HttpRequest) -> Reply {
     }
     let body = transfer::charged(&broker, page);
     Ok(HttpResponse::Ok().content_type(CONTENT_TYPE).body(body))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_metrics_of_a_removed_peer_are_left_out() {
+        let kept = r#"# TYPE plait_peer_trusted gauge
+plait_peer_trusted{peer="1"} 1
+plait_peer_stalls_total 12
+"#;
+        let gone = r#"plait_peer_trusted{peer="12"} 0
+plait_peer_sent_bytes_total{peer="12",lane="data"} 1
+"#;
+        let page = without_former_peers(&[gone, kept].concat(), &[NodeId(1), NodeId(2)]);
+        assert_eq!(page, kept);
+    }
 }
