@@ -86,6 +86,8 @@ pub struct Affected {
 pub struct PlannedStep {
     pub fault: FaultKind,
     pub victims: Vec<NodeId>,
+    /// The node that is made the leader first, so that the victims have their planned roles.
+    pub leader: Option<NodeId>,
     pub duration_ms: u64,
     /// Of a slow disk or network.
     pub delay_ms: u64,

@@ -171,7 +171,9 @@ impl Survey {
         for step in &scenario.steps {
             match self.victims(step.target, lineup) {
                 Ok(turns) => {
-                    let each = turns.into_iter().map(|victims| planned(step, victims));
+                    let each = turns
+                        .into_iter()
+                        .map(|victims| planned(step, victims, lineup[0]));
                     plan.steps.extend(each);
                 }
                 Err(why) => plan.refusals.push(why),
@@ -281,11 +283,12 @@ fn outline(scenario: &Scenario) -> DrillPlan {
     }
 }
 
-fn planned(step: &Step, victims: Vec<NodeId>) -> PlannedStep {
+fn planned(step: &Step, victims: Vec<NodeId>, leader: NodeId) -> PlannedStep {
     let [duration, delay] = [step.duration, step.delay].map(Option::unwrap_or_default);
     PlannedStep {
         fault: step.fault,
         text: words::step(step.fault, &victims, delay, duration),
+        leader: (step.target == Target::Follower || victims.contains(&leader)).then_some(leader),
         victims,
         duration_ms: duration.as_millis() as u64,
         delay_ms: delay.as_millis() as u64,

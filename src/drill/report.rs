@@ -300,7 +300,12 @@ impl Record {
         ];
         checks.extend(objectives.max_p99_latency_ms.map(|most_ms| {
             let p99 = measured(report.p99_latency_ms);
-            against("p99 latency", "99% of writes took at most", p99, most_ms)
+            against(
+                "p99 latency",
+                "99% of acknowledged writes took at most",
+                p99,
+                most_ms,
+            )
         }));
         checks
     }

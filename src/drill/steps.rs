@@ -117,7 +117,8 @@ impl Conductor {
         let nodes = Vec::from_iter(self.charter.nodes.iter().map(|contact| contact.node));
         let since = Moment::now();
         let is_calm = || self.all_say(&nodes, since, |it| it.problem.is_none() && !it.sits_out);
-        if !self.wait(PATIENCE, is_calm).await {
+        // An abort would hide the verdict of a step that has already failed, or not taken.
+        if !self.wait(PATIENCE, is_calm).await && !self.is_cut_short() {
             let why = self
                 .problem_since(since)
                 .unwrap_or("a node has restarted".into());
@@ -138,8 +139,7 @@ impl Conductor {
         {
             return self.abort(why);
         }
-        let leader = self.charter.plan.canary_replicas.first();
-        if let Some(&leader) = leader.filter(|leader| step.victims.contains(leader))
+        if let Some(leader) = step.leader
             && let Err(why) = self.move_leadership(leader).await
         {
             self.spoil(format!("node {leader} could not be made the leader: {why}"));
@@ -187,9 +187,10 @@ impl Conductor {
         let run_of = |node| self.views.lock().get(node).map(|view| view.look.run);
         let runs = Vec::from_iter(step.victims.iter().filter_map(run_of));
 
-        let from_ms = self.strike(place, step).await;
+        let struck_ms = self.strike(place, step).await;
+        let from_ms = struck_ms.unwrap_or(from_ms);
         self.change_fault(|fault| fault.from_ms = from_ms);
-        let mut has_resumed = false;
+        let mut has_resumed = struck_ms.is_none();
         // Until the fault has ended, only a new leader's acknowledgement shows a failover.
         let mut note_first_write = |healed_ms: Option<f64>| {
             let elected_ms = || {
@@ -227,7 +228,7 @@ impl Conductor {
         *self.fault.lock() = None;
         let (healed_at, healed_ms) = (Moment::now(), self.now_ms());
         self.change_fault(|fault| fault.to_ms = Some(healed_ms));
-        if step.fault != FaultKind::Transfer {
+        if struck_ms.is_some() && step.fault != FaultKind::Transfer {
             let mut text = words::healing(step.fault, &step.victims);
             if matches!(
                 step.fault,
@@ -291,11 +292,11 @@ impl Conductor {
         first.map(|write| (write.ended_ms, write.via))
     }
 
-    /// Returns when the fault begins.
-    async fn strike(&self, place: usize, step: &PlannedStep) -> f64 {
+    /// Returns when the fault begins, if every victim threw it.
+    async fn strike(&self, place: usize, step: &PlannedStep) -> Option<f64> {
         let asked_ms = self.now_ms();
         if self.is_cut_short() {
-            return asked_ms;
+            return None;
         }
         let outcome = if step.fault == FaultKind::Transfer {
             let heir = self.charter.plan.canary_replicas.get(1).copied();
@@ -316,11 +317,11 @@ impl Conductor {
                 self.record
                     .lock()
                     .note(at_ms, EventKind::Fault, about, step.text.clone());
-                at_ms
+                Some(at_ms)
             }
             Err(why) => {
                 self.spoil(format!("the fault did not take: {why}"));
-                asked_ms
+                None
             }
         }
     }
@@ -332,6 +333,9 @@ impl Conductor {
         let others = Vec::from_iter(others.filter(|node| !step.victims.contains(node)));
         let mut refusal = String::new();
         for _ in 0..STRIKE_TRIES {
+            if self.is_cut_short() {
+                return Err("the drill was cut short".into());
+            }
             let (ballot, _) = self.council.lease().ok_or("the lease has lapsed")?;
             let order = Order {
                 fault: step.fault,

@@ -39,6 +39,7 @@ impl Drills {
             FaultKind::Crash => {
                 // A node whose settings have been spoiled since it started would stay down.
                 let _ = watchdog(order.tether.clone()).await?.kill().await;
+                order.tether.confirm(&self.courier).await?;
                 let (tether, at) = (order.tether, Moment::now() + LAST_WORDS);
                 let mut command = Vigil {
                     tether,
@@ -54,7 +55,8 @@ impl Drills {
                 Ok(at)
             }
             FaultKind::Freeze => {
-                let mut watchdog = watchdog(order.tether).await?;
+                let mut watchdog = watchdog(order.tether.clone()).await?;
+                order.tether.confirm(&self.courier).await?;
                 let (drills, at) = (self.clone(), Moment::now() + LAST_WORDS);
                 tokio::spawn(async move {
                     sleep_until(at.instant().into()).await;

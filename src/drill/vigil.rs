@@ -31,12 +31,28 @@ impl Tether {
             if asked_at >= until {
                 return;
             }
-            let (cluster, address) = (ClusterId(self.cluster), &self.conductor_address);
-            let question = Request::HowLong(self.drill, self.step);
-            let limit = ASK_LIMIT.min(until - asked_at);
-            if let Ok(Reply::Left(left)) = send(courier, cluster, address, question, limit).await {
-                until = asked_at + left.min(LEASE);
+            if let Some(left) = self.ask(courier, ASK_LIMIT.min(until - asked_at)).await {
+                until = asked_at + left;
             }
+        }
+    }
+
+    /// Asks again just before a fault that cannot be taken back. Getting ready for it takes time,
+    /// in which the drill may have met a real fault.
+    pub(super) async fn confirm(&mut self, courier: &Courier) -> Result<(), String> {
+        let left = self.ask(courier, ASK_LIMIT).await;
+        let left = left.filter(|left| !left.is_zero());
+        self.granted = left.ok_or("the conductor did not confirm its order")?;
+        Ok(())
+    }
+
+    /// How much longer the fault may last, if the conductor answers.
+    async fn ask(&self, courier: &Courier, limit: Duration) -> Option<Duration> {
+        let (cluster, address) = (ClusterId(self.cluster), &self.conductor_address);
+        let question = Request::HowLong(self.drill, self.step);
+        match send(courier, cluster, address, question, limit).await {
+            Ok(Reply::Left(left)) => Some(left.min(LEASE)),
+            _ => None,
         }
     }
 }
@@ -92,5 +108,39 @@ impl Vigil {
             std::thread::sleep(ASK_EVERY / 2);
         }
         Ok(false)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use futures_util::FutureExt;
+
+    use super::*;
+    use crate::replica::to_cbor;
+
+    #[tokio::test]
+    async fn an_order_is_confirmed_only_while_its_conductor_wants_the_fault() {
+        for (reply, expected) in [
+            (Reply::Left(LEASE / 2), Some(LEASE / 2)),
+            (Reply::Left(LEASE * 9), Some(LEASE)),
+            (Reply::Left(Duration::ZERO), None),
+            (Reply::No("it is stopping".into()), None),
+        ] {
+            let courier: Courier = Arc::new(move |_, _| {
+                let answer: Vec<u8> = to_cbor(&reply).into();
+                std::future::ready(Ok(answer)).boxed()
+            });
+            let mut tether = Tether {
+                cluster: [0; 16],
+                conductor_address: String::new(),
+                drill: 1,
+                step: 0,
+                granted: LEASE / 3,
+            };
+            let confirmed = tether.confirm(&courier).await;
+            assert_eq!(confirmed.ok().map(|()| tether.granted), expected);
+        }
     }
 }

@@ -22,6 +22,7 @@ fn sound() -> (Record, Vec<Reading>) {
     plan.steps.push(PlannedStep {
         fault: FaultKind::Crash,
         victims: vec![NodeId(1)],
+        leader: Some(NodeId(1)),
         duration_ms: 300,
         delay_ms: 0,
         text: "crash node 1".into(),
@@ -192,7 +193,7 @@ fn each_missed_objective_fails() {
         &late,
         Verdict::Fail,
         [0, 0, 0],
-        "99% of writes took at most 62 ms",
+        "99% of acknowledged writes took at most 62 ms",
     );
 }
 

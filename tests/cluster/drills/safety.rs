@@ -292,11 +292,14 @@ fn a_node_that_could_not_start_again_is_not_crashed() {
     let flags = ["--allow-drills", "--config", settings.to_str().unwrap()];
     let cluster = Cluster::start_with(3, &flags);
     std::fs::write(&settings, "memory_budget = 'plenty'").unwrap();
-    let id = start(cluster.node(1), shortened("leader-crash", ENDLESS), 2);
-    assert_verdict(
-        &verdict_of(cluster.node(2), id),
-        "inconclusive",
-        "would not start again",
+    // The steps that are left must not turn the verdict into `aborted`.
+    let id = start(cluster.node(1), shortened("rolling-crash", ENDLESS), 2);
+    let report = verdict_of(cluster.node(2), id);
+    assert_verdict(&report, "inconclusive", "would not start again");
+    assert!(
+        !story(&report).contains("restart node"),
+        "{}",
+        story(&report)
     );
     cluster.wait_until_healthy();
 }

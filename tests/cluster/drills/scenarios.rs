@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::outsider::{PARTITIONS, under_load};
-use super::{cluster, events, saved, shortened, story};
+use super::{cluster, events, saved, shortened, start, story, verdict_of};
 use crate::harness::Cluster;
 
 const CRASHES: [&str; 4] = [
@@ -138,6 +138,23 @@ fn every_freeze_and_cut_passes_on_three_nodes() {
 #[test]
 fn a_transfer_slowness_and_a_rolling_crash_pass_on_three_nodes() {
     all_pass("abc", &OTHERS, 1);
+}
+
+#[test]
+fn a_follower_is_a_follower_again_before_it_is_struck() {
+    let cluster = cluster("abc");
+    let second =
+        "[[step]]\nfault = 'slow-disk'\ntarget = 'follower'\nduration = '1500ms'\ndelay = '10ms'";
+    let toml = format!("{}\n{second}", shortened("leader-transfer", ""));
+    let node = cluster.node(1);
+    let report = verdict_of(node, start(node, toml, 2));
+    let story = story(&report);
+    assert_eq!(report["verdict"], "pass", "{story}");
+    // The transfer is to node 3, which is then the victim.
+    assert_eq!(report["plan"]["steps"][1]["victims"][0], 3);
+    let leaders = events(&report, "leader");
+    let leaders = Vec::from_iter(leaders.filter_map(|it| it["node"].as_u64()));
+    assert!(leaders.windows(2).any(|pair| pair == [3, 2]), "{story}");
 }
 
 #[test]
