@@ -7,6 +7,8 @@ import { drillPage } from "./drills/report.js";
 import { frame } from "./frame.js";
 import { groupPage } from "./groups/group.js";
 import { groupsPage } from "./groups/list.js";
+import { queuesPage } from "./queues/list.js";
+import { queuePage } from "./queues/queue.js";
 import { topicsPage } from "./topics/list.js";
 import { defaultsPage } from "./topics/settings.js";
 import { topicPage } from "./topics/topic.js";
@@ -25,10 +27,11 @@ const PAGES = new Map([
   ["topics", [topicsPage, topicPage]],
   ["defaults", [defaultsPage]],
   ["groups", [groupsPage, groupPage]],
+  ["queues", [queuesPage, queuePage]],
   ["drills", [drillsPage, drillPage]],
 ]);
 
-const { main, mark } = frame(["overview", "topics", "groups", "drills"]);
+const { main, mark } = frame(["overview", "topics", "groups", "queues", "drills"]);
 let visit = new AbortController();
 
 function address() {

@@ -68,7 +68,7 @@ export interface TopicDescription {
 export interface Setting {
   name: string;
   value: string;
-  source: "topic" | "cluster" | "built_in";
+  source: "topic" | "queue" | "cluster" | "built_in";
   help: string;
 }
 

@@ -1,4 +1,4 @@
-// The settings of a topic, or the defaults beneath every topic's.
+// The settings of a topic or a queue, or the defaults beneath every topic's.
 
 import { Feed } from "../api/feed.js";
 import { request } from "../api/request.js";
@@ -13,7 +13,12 @@ import { table } from "../ui/table.js";
 
 /** These follow the ones that have been set. The rest are seldom wanted. */
 const COMMON = ["retention.ms", "retention.bytes", "cleanup.policy", "max.message.bytes"];
-const SOURCES = { topic: "This topic", cluster: "Cluster default", built_in: "Built in" };
+const SOURCES = {
+  topic: "This topic",
+  queue: "This queue",
+  cluster: "Cluster default",
+  built_in: "Built in",
+};
 
 /**
  * A long number, in its unit.
@@ -30,7 +35,7 @@ function gloss({ name, value }) {
 /**
  * @param {AbortSignal} signal
  * @param {string} route
- * @param {"topic" | "cluster"} level Where a change is made.
+ * @param {"topic" | "queue" | "cluster"} level Where a change is made.
  */
 export function settingsCard(signal, route, level) {
   /** @type {Feed<{settings: Setting[]}>} */

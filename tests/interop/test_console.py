@@ -217,6 +217,21 @@ def test_a_group_with_markup_in_its_name_is_sought_to_the_last_digit(console):
     assert console.api("GET", "groups")["groups"][0]["lag"] == 6
 
 
+def test_a_queues_dead_letter_is_redriven(console):
+    console.api("POST", "topics", json={"name": "emails"})
+    console.write("emails", [{"value": "hello"}] * 3)
+    job = console.api("POST", "queues/mailers/receive", json={"topic": "emails"})["records"][0]
+    console.api("POST", "queues/mailers/reject", json={"receipts": [job["receipt"]]})
+    console.open("queues")
+    console.press("mailers", "link")
+    console.sees("Dead letters10 redriven from mailers.dlq")
+    console.sees("Depth22 ready")
+    console.press("Redrive dead letters")
+    console.press("Redrive")
+    console.sees("Redrove 1 dead letter.")
+    console.sees("Depth33 ready")
+
+
 def test_a_drill_is_planned_run_and_reported(console):
     page = console.page
     console.open("")
