@@ -15,7 +15,7 @@ use super::decode::decode;
 use super::outbox::Reply;
 
 /// Each feature has one level, which never changes.
-const FEATURES: &[(&str, i16)] = &[("share.version", 1), ("transaction.version", 2)];
+const FEATURES: &[(&str, i16)] = &[("share.version", 2), ("transaction.version", 2)];
 
 /// What remains to be done for a request.
 pub type Work = BoxFuture<'static, Result<Reply, Closed>>;

@@ -94,8 +94,10 @@ def is_cut_down(difference):
 
 
 def names_an_unfetched_offset(difference):
+    if not codes(42, 121)(difference):
+        return False
     (batch, *_) = difference.request["Topics"][0]["Partitions"][0]["AcknowledgementBatches"]
-    return codes(42, 121)(difference) and batch["FirstOffset"] == 9000
+    return batch["FirstOffset"] == 9000
 
 
 BUILT_IN = 5
