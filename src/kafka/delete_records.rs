@@ -10,6 +10,7 @@ use super::Closed;
 use super::api::Answer;
 use super::call::Call;
 use super::outbox::Reply;
+use crate::auth::Operation;
 use crate::broker::{Reach, TopicRef};
 use crate::ids::{Offset, PartitionIndex};
 
@@ -20,7 +21,10 @@ impl Answer for DeleteRecordsRequest {
     async fn answer(self, call: &Call) -> Result<Reply, Closed> {
         let mut response = DeleteRecordsResponse::default();
         for asked in self.topics {
-            let topic = &call.broker().topic(&call.who, TopicRef::Name(&asked.name));
+            let topic =
+                &call
+                    .broker()
+                    .topic_to(&call.who, Operation::Delete, TopicRef::Name(&asked.name));
             let answers = stream::iter(asked.partitions).map(|sent| async move {
                 let partition = PartitionIndex(sent.partition_index);
                 let before = (sent.offset != HIGH_WATERMARK).then_some(Offset(sent.offset));

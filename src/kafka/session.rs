@@ -12,6 +12,7 @@ use uuid::Uuid;
 
 use super::call::Call;
 use super::codes;
+use crate::auth::Operation;
 use crate::broker::{Error, FetchPartition, Fetched, Isolation, Topic, Watch};
 use crate::ids::{GroupId, Offset, PartitionIndex, Term};
 
@@ -230,7 +231,10 @@ impl Session {
             let (_, topic) = last.get_or_insert_with(|| {
                 let (name, id) = &self.topics[key.topic as usize];
                 let name = (!self.uses_ids).then_some(name.as_str());
-                (key.topic, call.topic(name, *id).map_err(code))
+                (
+                    key.topic,
+                    call.topic_to(Operation::Read, name, *id).map_err(code),
+                )
             });
             let found = topic.clone().and_then(|topic| {
                 let partition = slot.place.of(&topic, key, &self.rack, self.isolation);

@@ -1,6 +1,7 @@
 //! The data directory: who holds it, and which node of which cluster it belongs to.
 
 use std::fs::{File, TryLockError};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
@@ -210,7 +211,12 @@ impl DataDir {
 
 fn lock(path: &Path) -> anyhow::Result<File> {
     let shown = path.display();
-    let file = std::fs::create_dir_all(path).and_then(|()| File::create(path.join("lock")));
+    // It holds everyone's records, and the hashes of their passwords.
+    let made = std::fs::DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(path);
+    let file = made.and_then(|()| File::create(path.join("lock")));
     let file = file.with_context(|| format!("cannot use {shown} as the data directory"))?;
     match file.try_lock() {
         Ok(()) => Ok(file),

@@ -166,6 +166,20 @@ fn certificates_are_renewed_without_a_restart_and_a_bad_one_is_not_taken() {
 }
 
 #[test]
+fn a_node_that_is_added_later_joins_by_tls_and_learns_the_users() {
+    let mut secured = Secured::with_tls(1, &[]);
+    secured.add_user("ann", &["allow describe cluster"]);
+    let config = format!("--config={}", secured.path("node2/plait.toml").display());
+    secured.cluster.add_node(2).flags.push(config);
+    secured.make_certificates(&secured.path(""));
+    secured.start_all();
+    let url = secured.url(secured.cluster.node(2));
+    secured
+        .cli("ann", &format!("node list --url {url}"), b"")
+        .success();
+}
+
+#[test]
 fn a_clients_certificate_names_a_user_and_never_a_node() {
     let mut secured = Secured::with_tls(1, &[]);
     let (kafka, peer, holder) = (

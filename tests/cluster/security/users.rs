@@ -2,6 +2,7 @@
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
@@ -278,6 +279,10 @@ fn the_audit_log_says_who_did_what_and_no_secret_is_anywhere() {
             .text()
     });
     let texts = [written, secured.node().log(), settings, replies.concat()].concat();
+    assert_eq!(
+        secured.node().data_dir.metadata().unwrap().mode() & 0o077,
+        0
+    );
     let stored = bytes_under(&secured.node().data_dir);
     let has = |bytes: &[u8], text: &str| memchr::memmem::find(bytes, text.as_bytes()).is_some();
     assert!(

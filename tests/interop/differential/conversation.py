@@ -15,7 +15,13 @@ from harness.waiting import wait_for
 TOPIC = 2
 CHANGES_METADATA = {
     *("CreateAcls", "DeleteAcls", "AlterUserScramCredentials", "AlterClientQuotas"),
-    *("CreateTopics", "DeleteTopics", "CreatePartitions", "AlterConfigs", "IncrementalAlterConfigs")
+    *(
+        "CreateTopics",
+        "DeleteTopics",
+        "CreatePartitions",
+        "AlterConfigs",
+        "IncrementalAlterConfigs",
+    ),
 }
 
 

@@ -128,11 +128,17 @@ def decisions(talk):
             described = {"Topics": [{"Name": name}], "IncludeTopicAuthorizedOperations": True}
             ask("Metadata", described | {"AllowAutoTopicCreation": False}, 12)
             latest = [{"PartitionIndex": 0, "Timestamp": -1}]
-            ask("ListOffsets", {"ReplicaId": -1, "Topics": [{"Name": name, "Partitions": latest}]}, 7)
+            ask(
+                "ListOffsets",
+                {"ReplicaId": -1, "Topics": [{"Name": name, "Partitions": latest}]},
+                7,
+            )
             key = {"ResourceType": TOPIC, "ResourceName": name, "ConfigurationKeys": ["segment.ms"]}
             ask("DescribeConfigs", {"Resources": [key]}, 4)
             none = [{"Name": name, "Partitions": [{"PartitionIndex": 0, "Offset": 0}]}]
             ask("DeleteRecords", {"Topics": none, "TimeoutMs": TIMEOUT_MS}, 2)
+            beyond = [{"Topic": name, "Partitions": [{"Partition": 9}]}]
+            ask("Fetch", {"Topics": beyond, "SessionEpoch": -1}, 12)
             ask("FindCoordinator", {"CoordinatorKeys": [name]}, 4)
             ask("Heartbeat", {"GroupId": name, "MemberId": "nobody"}, 4)
             ask("DeleteGroups", {"GroupsNames": [name]}, 2)
