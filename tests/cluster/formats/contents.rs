@@ -118,6 +118,10 @@ impl<'a> Session<'a> {
                 .ok_or(left)
         });
 
+        admin("topic create @-jobs", "");
+        admin("produce @-jobs", "done\nwaiting\n");
+        admin("queue receive @-workers @-jobs -n 1 --wait 30s --ack", "");
+
         admin("user create @-user --password-stdin", PASSWORD);
         admin("acl allow @-user read --topic @-events", "");
         admin("quota set @-user --produce 3MiB", "");
@@ -140,6 +144,8 @@ impl<'a> Session<'a> {
         assert_eq!(compacted, json!([[1, "new"], [2, "only"]]));
         let unread = admin("consume @-events -g @-readers -e --json");
         assert_eq!(serde_json::from_str::<Value>(&unread).unwrap()["offset"], 2);
+        let jobs = admin("queue receive @-workers @-jobs --wait 30s --ack");
+        assert_eq!(jobs, "waiting\n");
 
         let user = format!("{half}-user");
         let basic = format!("Basic {}", STANDARD.encode(format!("{user}:{PASSWORD}")));
