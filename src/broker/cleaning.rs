@@ -10,7 +10,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
 use super::Broker;
-use crate::ids::GroupId;
+use crate::ids::{GroupId, ReplicaId};
 use crate::partition::{Effort, Partition, Pass};
 use crate::replica::{Cleaned, Replica};
 
@@ -47,7 +47,7 @@ struct Cleaner {
     owed_rest: tokio::sync::Mutex<Duration>,
     /// The reports that stand or are on their way. A replica that is behind its leader would
     /// otherwise repeat one until it had applied it.
-    reported: Arc<Mutex<FxHashMap<GroupId, Cleaned>>>,
+    reported: Arc<Mutex<FxHashMap<GroupId, (ReplicaId, Cleaned)>>>,
 }
 
 impl Broker {
@@ -149,14 +149,16 @@ impl Broker {
         &self,
         group: GroupId,
         replica: &Replica<Partition>,
-        reported: &Arc<Mutex<FxHashMap<GroupId, Cleaned>>>,
+        reported: &Arc<Mutex<FxHashMap<GroupId, (ReplicaId, Cleaned)>>>,
     ) {
         let status = replica.status();
         let cleaned = status.rows.cleaned;
         let Some(report) = status.view.report(replica.id(), cleaned) else {
             return;
         };
-        if reported.lock().insert(group, cleaned) == Some(cleaned) {
+        // A replica that was moved away and back is a new one, which has yet to report.
+        let news = (replica.id(), cleaned);
+        if reported.lock().insert(group, news) == Some(news) {
             return;
         }
         self.hosted.site.store.barrier().await;

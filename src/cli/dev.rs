@@ -19,6 +19,7 @@ use super::profile::Target;
 use super::progress::Progress;
 use super::{Usage, health};
 use crate::client::Client;
+use crate::node::was_removed;
 
 const START_TIMEOUT: Duration = Duration::from_secs(120);
 const STOP_TIMEOUT: Duration = Duration::from_secs(15);
@@ -65,6 +66,7 @@ struct Node {
     id: u16,
     kafka: SocketAddr,
     http: SocketAddr,
+    data_dir: PathBuf,
     log: PathBuf,
     command: Command,
     process: Child,
@@ -79,7 +81,7 @@ impl Dev {
         self.check()?;
         let mut nodes = Vec::new();
         let running = async {
-            for id in 1..=self.nodes {
+            for id in (1..=self.nodes).filter(|&id| !was_removed(&self.node_dir(id))) {
                 nodes.push(self.start(id)?);
             }
             wait_until_healthy(&mut nodes).await?;
@@ -172,6 +174,7 @@ impl Dev {
             id,
             kafka,
             http,
+            data_dir: self.node_dir(id),
             log,
             command,
             process,
@@ -214,7 +217,7 @@ impl Dev {
              The console is at {}. In another terminal, try:\n\n  \
              {plait} topic create events\n  echo hello | {plait} produce events\n  \
              {plait} consume events -e\n",
-            plural(self.nodes, "node"),
+            plural(nodes.len(), "node"),
             table(["NODE", "KAFKA", "HTTP", "PID", "LOG"], rows),
             nodes[0].url(),
         ))
@@ -267,6 +270,11 @@ impl Node {
             // `wait` would close stdin, and the node would take that as the end of its parent.
             self.lifeline = self.process.stdin.take();
             let status = self.process.wait().await?;
+            if was_removed(&self.data_dir) {
+                let shown = self.data_dir.display();
+                note(format_args!("Node {id} was removed. To have it join at the next start, delete {shown}."));
+                return Ok(());
+            }
             note(format_args!(
                 "Node {id} stopped ({status}), and will restart. See {log}."
             ));

@@ -1,4 +1,4 @@
-//! The commands. `serve` uses `node`; the rest speak HTTP through `client`.
+//! The commands. `serve` and `dev` use `node`; the rest speak HTTP through `client`.
 //!
 //! Data goes to stdout and all else to stderr. The exit code is 0 for success, 2 for wrong usage,
 //! and 1 otherwise. A drill has one for each verdict.

@@ -209,6 +209,12 @@ impl DataDir {
     }
 }
 
+/// Whether a data directory is that of a node which its cluster has removed.
+pub fn was_removed(data_dir: &Path) -> bool {
+    let identity = read_note::<Identity>(data_dir, IDENTITY);
+    matches!(identity, Ok(Some(identity)) if identity.removed_at.is_some())
+}
+
 fn lock(path: &Path) -> anyhow::Result<File> {
     let shown = path.display();
     // It holds everyone's records, and the hashes of their passwords.

@@ -27,6 +27,7 @@ use assembly::Running;
 pub use drills::keep_vigil;
 use enrolment::Doorkeeper;
 use identity::DataDir;
+pub use identity::was_removed;
 pub use reconcile::{Order, Reconciler, controller_write};
 
 use crate::broker::Broker;

@@ -172,9 +172,13 @@ impl<M: Machine, T> Core<M, T> {
             && self.next_change().is_some_and(|(_, id)| id == self.id)
     }
 
-    /// Whether what is sent to this follower counts against the rate of moves.
+    /// Whether a snapshot for this follower counts against the rate of moves. Only its first does:
+    /// if writes outran that one, they would outrun every other.
     pub fn is_moving_to(&self, follower: ReplicaId) -> bool {
-        self.desired.is_moving && self.log().members.learners.contains(&follower)
+        let progress = self.raw.raft.prs().get(follower.0);
+        self.desired.is_moving
+            && self.log().members.learners.contains(&follower)
+            && progress.is_some_and(|progress| progress.matched == 0)
     }
 
     pub(super) fn change_members(&mut self) {
