@@ -272,7 +272,9 @@ impl Node {
             let status = self.process.wait().await?;
             if was_removed(&self.data_dir) {
                 let shown = self.data_dir.display();
-                note(format_args!("Node {id} was removed. To have it join at the next start, delete {shown}."));
+                note(format_args!(
+                    "Node {id} was removed. To have it join at the next start, delete {shown}."
+                ));
                 return Ok(());
             }
             note(format_args!(

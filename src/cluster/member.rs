@@ -19,4 +19,7 @@ pub struct Member {
     pub http_address: String,
     #[n(5)]
     pub rack: Option<String>,
+    /// For the Kafka clients that come from outside.
+    #[n(6)]
+    pub kafka_outside_address: Option<String>,
 }

@@ -15,6 +15,17 @@ pub fn settings(values: Values, written: Vec<Written>) -> Result<Settings, Error
     let kafka_advertise = advertise("kafka", values.kafka_advertise, values.kafka_listen)?;
     let http_advertise = advertise("http", values.http_advertise, values.http_listen)?;
     let peer_advertise = advertise("peer", values.peer_advertise, values.peer_listen)?;
+    let kafka_outside_advertise = match (
+        values.kafka_outside_listen,
+        values.kafka_outside_advertise,
+    ) {
+        (Some(listen), given) => Some(advertise("kafka_outside", given, listen)?),
+        (None, None) => None,
+        (None, Some(_)) => {
+            let why = "kafka_outside_advertise is told only to clients of kafka_outside_listen; set that too";
+            return Err(Error(why.into()));
+        }
+    };
     let mut seeds = values.seeds;
     if seeds.is_empty() {
         seeds.push(peer_advertise.clone());
@@ -28,6 +39,8 @@ pub fn settings(values: Values, written: Vec<Written>) -> Result<Settings, Error
         kafka_advertise,
         http_advertise,
         peer_advertise,
+        kafka_outside_listen: values.kafka_outside_listen,
+        kafka_outside_advertise,
         http_hosts: values.http_hosts,
         seeds,
         rack: values.rack,
@@ -54,12 +67,17 @@ pub fn settings(values: Values, written: Vec<Written>) -> Result<Settings, Error
 }
 
 fn check_listeners(values: &Values) -> Result<(), Error> {
-    let listeners = [
+    let mut listeners = vec![
         ("kafka_listen", values.kafka_listen),
         ("http_listen", values.http_listen),
         ("peer_listen", values.peer_listen),
     ];
-    for (place, (name, address)) in listeners.into_iter().enumerate() {
+    listeners.extend(
+        values
+            .kafka_outside_listen
+            .map(|at| ("kafka_outside_listen", at)),
+    );
+    for (place, &(name, address)) in listeners.iter().enumerate() {
         check_exposure(values, name, address)?;
         if let Some((other, _)) = listeners[..place].iter().find(|(_, at)| *at == address) {
             return Err(Error(format!(

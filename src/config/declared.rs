@@ -91,6 +91,11 @@ declare! {
     /// More names that HTTP clients use, such as a proxy's or *.example.com. Others are then refused
     /// `*` alone allows [any name](http.md#browsers)
     http_hosts("NAME,...", parse::hosts): Vec<String> = "";
+    /// A second place to listen for Kafka clients, which are told other addresses
+    /// See [Operations](operations.md#addresses)
+    kafka_outside_listen("IP:PORT", parse::optional_listener): Option<SocketAddr> = "";
+    /// The address that those clients are told, if it is not kafka_outside_listen
+    kafka_outside_advertise("HOST:PORT", parse::advertised): Option<String> = "";
     /// The peer addresses of the founding nodes. Without any, this node is a cluster of one
     /// Give them with commas, or as a TOML array
     seeds("HOST:PORT,...", parse::seeds): Vec<String> = "";

@@ -38,6 +38,9 @@ pub struct Settings {
     pub kafka_advertise: String,
     pub http_advertise: String,
     pub peer_advertise: String,
+    /// Both are set, or neither.
+    pub kafka_outside_listen: Option<SocketAddr>,
+    pub kafka_outside_advertise: Option<String>,
     /// In lower case. A leading `*` stands for any text.
     pub http_hosts: Vec<String>,
     /// Sorted and never empty: a node that is given none is its own seed.

@@ -59,6 +59,10 @@ pub fn listener(text: &str) -> Parsed<SocketAddr> {
         .ok_or_else(|| "expected an IP address and a port, such as 127.0.0.1:9092".into())
 }
 
+pub fn optional_listener(text: &str) -> Parsed<Option<SocketAddr>> {
+    (!text.is_empty()).then(|| listener(text)).transpose()
+}
+
 pub fn advertised(text: &str) -> Parsed<Option<String>> {
     (!text.is_empty()).then(|| reachable(text)).transpose()
 }

@@ -22,6 +22,7 @@ use super::nudges::Nudges;
 use super::outbox::Reply;
 use super::sessions::Sessions;
 use super::share::ShareSessions;
+use super::sides::Side;
 use super::{Closed, codes};
 use crate::auth::{Direction, Operation, Principal};
 use crate::broker::{Broker, Error, Lease, Topic, TopicRef};
@@ -33,16 +34,19 @@ const FREE_WORKSPACE_BYTES: usize = 2 << 10;
 /// Less than clients wait for a reply. What is still owed after it holds up the next request.
 const LONGEST_PAUSE: Duration = Duration::from_secs(20);
 
-/// What all connections share.
+/// What all connections to one listener share.
+#[derive(Clone)]
 pub struct Shared {
     pub broker: Broker,
-    sessions: Sessions,
-    nudges: Mutex<Nudges>,
-    share_sessions: ShareSessions,
+    share_sessions: Arc<ShareSessions>,
+    nudges: Arc<Mutex<Nudges>>,
+    side: Side,
+    sessions: Arc<Sessions>,
     closing: watch::Receiver<bool>,
     meters: FxHashMap<i16, Meters>,
 }
 
+#[derive(Clone)]
 struct Meters {
     requests: Counter,
     duration: Histogram,
@@ -55,12 +59,20 @@ impl Shared {
             duration: histogram!("plait_kafka_request_duration_seconds", "api" => api.name),
         };
         Self {
-            sessions: Sessions::new(broker.settings()),
-            nudges: Mutex::default(),
-            share_sessions: ShareSessions::default(),
+            share_sessions: Arc::default(),
+            nudges: Arc::default(),
+            side: Side::Inside,
+            sessions: Arc::new(Sessions::new(broker.settings())),
             broker,
             closing,
             meters: APIS.iter().map(|api| (api.key, meters(api))).collect(),
+        }
+    }
+
+    pub fn on_side(&self, side: Side) -> Self {
+        Self {
+            side,
+            ..self.clone()
         }
     }
 
@@ -115,6 +127,10 @@ impl Call {
 
     pub fn nudges(&self) -> &Mutex<Nudges> {
         &self.shared.nudges
+    }
+
+    pub fn side(&self) -> Side {
+        self.shared.side
     }
 
     pub fn sessions(&self) -> &Sessions {

@@ -72,7 +72,7 @@ async fn find(call: &Call, key_type: i8, key: &str, deadline: Instant) -> Coordi
         .await
     {
         Ok(node) => {
-            let Endpoint { id, host, port, .. } = Endpoint::of(&node);
+            let Endpoint { id, host, port, .. } = Endpoint::of(call, &node);
             Coordinator::default()
                 .with_error_message(None)
                 .with_node_id(id)

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use metrics::{counter, gauge};
 use socket2::{SockRef, TcpKeepalive};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpStream;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -17,6 +17,7 @@ use tokio::time::{sleep, timeout};
 
 use super::call::Shared;
 use super::sasl::Lobby;
+use super::sides::{Listeners, Side};
 use super::{Closed, connection};
 use crate::auth::Principal;
 use crate::broker::{Broker, Stranger, Strangers};
@@ -34,13 +35,18 @@ const LAST_REPLIES: Duration = Duration::from_millis(300);
 const WARNING_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Serves Kafka clients until the broker stops.
-pub async fn serve(listener: std::net::TcpListener, broker: Broker, runtimes: Vec<Handle>) {
-    let listener = match register(listener) {
+pub async fn serve(
+    listener: Listeners<std::net::TcpListener>,
+    broker: Broker,
+    runtimes: Vec<Handle>,
+) {
+    let listener = match listener.register() {
         Ok(listener) => listener,
         Err(error) => return tracing::error!(%error, "cannot listen for Kafka clients"),
     };
     let (close, closing) = watch::channel(false);
     let shared = Arc::new(Shared::new(broker.clone(), closing));
+    let outside = Arc::new(shared.on_side(Side::Outside));
     let mut runtimes = runtimes.iter().cycle();
     let mut connections = JoinSet::new();
     let mut warnings = Warnings::default();
@@ -62,7 +68,7 @@ pub async fn serve(listener: std::net::TcpListener, broker: Broker, runtimes: Ve
             }
             accepted = async { strangers.room().await; listener.accept().await } => accepted,
         };
-        let (socket, client) = match accepted {
+        let (socket, client, side) = match accepted {
             Ok(accepted) => accepted,
             Err(error) => {
                 if warnings.due() {
@@ -84,7 +90,11 @@ pub async fn serve(listener: std::net::TcpListener, broker: Broker, runtimes: Ve
             warnings.refused(client, broker.admission().max_connections());
             continue;
         };
-        let (socket, shared) = (socket.into_std(), shared.clone());
+        let shared = match side {
+            Side::Inside => shared.clone(),
+            Side::Outside => outside.clone(),
+        };
+        let socket = socket.into_std();
         let served = async move {
             let ended = serve_client(socket, stranger, &shared).await;
             drop(slot);
@@ -100,11 +110,6 @@ pub async fn serve(listener: std::net::TcpListener, broker: Broker, runtimes: Ve
     wait_out(&mut connections, GRACE).await;
     close.send_replace(true);
     wait_out(&mut connections, LAST_REPLIES).await;
-}
-
-fn register(listener: std::net::TcpListener) -> io::Result<TcpListener> {
-    listener.set_nonblocking(true)?;
-    TcpListener::from_std(listener)
 }
 
 /// Runs on the client's own runtime, so that its socket is polled there.

@@ -43,9 +43,13 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    pub fn of(member: &Member) -> Self {
+    pub fn of(call: &Call, member: &Member) -> Self {
         // The address was checked when its node started.
-        let (host, port) = member.kafka_address.rsplit_once(':').unwrap_or_default();
+        let (host, port) = call
+            .side()
+            .address(member)
+            .rsplit_once(':')
+            .unwrap_or_default();
         Self {
             id: codes::broker_id(member.node),
             host: host.trim_matches(['[', ']']).to_owned().into(),
@@ -60,7 +64,7 @@ impl Endpoint {
         }
         let live = call.broker().cluster(&call.who).live_nodes;
         let named = live.iter().filter(|member| nodes.contains(&member.node));
-        named.map(Self::of).collect()
+        named.map(|member| Self::of(call, member)).collect()
     }
 }
 
@@ -101,7 +105,8 @@ impl Answer for MetadataRequest {
         };
 
         let cluster = broker.cluster(&call.who);
-        let brokers = cluster.live_nodes.iter().map(Endpoint::of).map(|node| {
+        let brokers = cluster.live_nodes.iter().map(|member| {
+            let node = Endpoint::of(call, member);
             MetadataResponseBroker::default()
                 .with_node_id(node.id)
                 .with_host(node.host)
@@ -230,7 +235,8 @@ impl Answer for DescribeClusterRequest {
             return call.reply(&response);
         }
         let cluster = call.broker().cluster(&call.who);
-        let brokers = cluster.live_nodes.iter().map(Endpoint::of).map(|node| {
+        let brokers = cluster.live_nodes.iter().map(|member| {
+            let node = Endpoint::of(call, member);
             DescribeClusterBroker::default()
                 .with_broker_id(node.id)
                 .with_host(node.host)

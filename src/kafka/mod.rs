@@ -37,11 +37,13 @@ mod sasl;
 mod session;
 mod sessions;
 mod share;
+mod sides;
 mod topics;
 mod transactions;
 mod transactors;
 
 pub use listener::serve;
+pub use sides::Listeners;
 
 /// Why a connection is closed without the client having asked.
 #[derive(Debug, thiserror::Error)]

@@ -188,6 +188,7 @@ impl DataDir {
             kafka_address: settings.kafka_advertise.clone(),
             http_address: settings.http_advertise.clone(),
             rack: settings.rack.clone(),
+            kafka_outside_address: settings.kafka_outside_advertise.clone(),
         }
     }
 

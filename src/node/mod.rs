@@ -33,6 +33,7 @@ pub use reconcile::{Order, Reconciler, controller_write};
 use crate::broker::Broker;
 use crate::config::Settings;
 use crate::drill::Drills;
+use crate::kafka::Listeners;
 use crate::peer::Port;
 use crate::tls::Tls;
 
@@ -61,7 +62,13 @@ async fn run(settings: Settings) -> anyhow::Result<()> {
     let tls = Tls::start(&settings.security)?;
     let admin = first_admin::read(&settings.security)?;
     let dir = Arc::new(DataDir::open(&settings)?);
-    let kafka = listen("kafka_listen", settings.kafka_listen)?;
+    let outside = settings.kafka_outside_listen;
+    let kafka = Listeners {
+        inside: listen("kafka_listen", settings.kafka_listen)?,
+        outside: outside
+            .map(|at| listen("kafka_outside_listen", at))
+            .transpose()?,
+    };
     let http = listen("http_listen", settings.http_listen)?;
     let peer = listen("peer_listen", settings.peer_listen)?;
     let mut told_to_stop = std::pin::pin!(stop_signal()?);
@@ -118,12 +125,17 @@ async fn run(settings: Settings) -> anyhow::Result<()> {
     host::exit(0)
 }
 
-async fn serve_kafka(listener: TcpListener, broker: Broker, runtimes: Vec<tokio::runtime::Handle>) {
+async fn serve_kafka(
+    listener: Listeners<TcpListener>,
+    broker: Broker,
+    runtimes: Vec<tokio::runtime::Handle>,
+) {
     broker.until(READY_LIMIT, || broker.is_ready()).await;
     let settings = broker.settings();
     tracing::info!(
         node = settings.node_id.0,
         kafka = settings.kafka_advertise,
+        kafka_outside = settings.kafka_outside_advertise,
         http = settings.http_advertise,
         security = settings.security.kafka_protocol(),
         "serving; these are the addresses that clients are told"

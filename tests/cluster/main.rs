@@ -1,5 +1,6 @@
 //! Tests that run real `plait` processes. They share one binary, so that it is linked once.
 
+mod addresses;
 mod admin;
 mod cli;
 mod cli_comforts;

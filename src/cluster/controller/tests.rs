@@ -10,6 +10,7 @@ pub(in crate::cluster) fn member(node: u32, incarnation: u64) -> Member {
         kafka_address: "k".into(),
         http_address: "h".into(),
         rack: None,
+        kafka_outside_address: None,
     }
 }
 

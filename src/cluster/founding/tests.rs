@@ -65,6 +65,7 @@ impl World {
             kafka_address: String::new(),
             http_address: String::new(),
             rack: None,
+            kafka_outside_address: None,
         };
         let node = Node {
             member,

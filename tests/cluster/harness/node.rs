@@ -48,7 +48,7 @@ impl Node {
             .args(["--kafka-listen", &self.kafka.to_string()])
             .args(["--http-listen", &self.http.to_string()])
             .args(["--peer-listen", &self.peer.to_string()])
-            .args(["--seeds", &seeds.join(",")])
+            .args((!seeds.is_empty()).then(|| format!("--seeds={}", seeds.join(","))))
             .arg("--data-dir")
             .arg(&self.data_dir)
             .args(&self.flags)

@@ -29,6 +29,7 @@ impl Cluster {
             kafka_address: String::new(),
             http_address: String::new(),
             rack: None,
+            kafka_outside_address: None,
         }
     }
 
