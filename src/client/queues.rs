@@ -11,10 +11,12 @@ pub struct ReceiveJobs {
     #[schema(example = "events")]
     pub topic: String,
     /// By default, one. No more than 10,000 come at once.
-    #[schema(value_type = Option<u32>, minimum = 1)]
+    #[schema(value_type = Option<u32>, format = "uint32", minimum = 1)]
     pub limit: Option<std::num::NonZeroU32>,
     /// By default, the queue's setting.
+    #[schema(format = "uint32")]
     pub lease_ms: Option<u32>,
+    #[schema(format = "uint32")]
     pub wait_ms: Option<u32>,
 }
 
@@ -29,6 +31,7 @@ pub struct AckJobs {
 pub struct ReleaseJobs {
     pub receipts: Vec<String>,
     /// By default, the queue's back-off.
+    #[schema(format = "uint32")]
     pub delay_ms: Option<u32>,
 }
 
@@ -45,6 +48,7 @@ pub struct RejectJobs {
 pub struct ExtendJobs {
     pub receipts: Vec<String>,
     /// From now. By default, the queue's setting.
+    #[schema(format = "uint32")]
     pub lease_ms: Option<u32>,
 }
 
@@ -58,7 +62,7 @@ pub struct SettledJobs {
 #[serde(deny_unknown_fields)]
 pub struct Redrive {
     /// At most this many letters. One request takes a few hundred at most.
-    #[schema(value_type = Option<u64>, minimum = 1)]
+    #[schema(value_type = Option<u64>, format = "uint64", minimum = 1)]
     pub limit: Option<std::num::NonZeroU64>,
 }
 
