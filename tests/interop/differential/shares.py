@@ -230,7 +230,8 @@ def share_records(talk):
                 first.ask("ShareAcknowledge", {index: [acknowledgement(offset, offset, ACCEPT)]})
         first.ask("ShareAcknowledge", {}, ShareSessionEpoch=CLOSING)
         first.fetch({})
-        second.fetch({}, TIMEOUT_MS)
+        # Kafka may sit out the wait after a session closes, so it is shorter than a lease.
+        second.fetch({}, 3000)
         second.ask("ShareFetch", second.verdicts((ACCEPT,)), ShareSessionEpoch=CLOSING)
     leave(talk, group)
     talk.ask("DeleteGroups", {"GroupsNames": [group]})
