@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::{Broker, Error};
 use crate::auth::Operation::{Alter, Describe};
 use crate::auth::Resource::Cluster;
-use crate::auth::{Access, Change, Credential, Denial, Mechanism, Principal, Proof, Rule};
+use crate::auth::{Access, Change, Credential, Denial, Login, Mechanism, Principal, Proof, Rule};
 use crate::auth::{RuleFilter, Secret, Token, TokenId, User, UserEdit};
 use crate::cluster::Request;
 use crate::ids::Timestamp;
@@ -171,7 +171,8 @@ impl Broker {
         self.check_enabled()?;
         let own = who.login().filter(|login| login.name == user);
         let stands = |login| self.with_access(|it| it.user_of(login, Timestamp::now).is_some());
-        if !own.is_some_and(|login| !matches!(login.proof, Proof::Token(_)) && stands(login)) {
+        let own = own.filter(|&login| !matches!(login.proof, Proof::Token(_)) && stands(login));
+        if own.is_none() {
             self.authorize(who, Alter, Cluster)?;
         }
         if life.is_zero() || life > LONGEST_LIFE {
@@ -186,7 +187,34 @@ impl Broker {
             format!("create {token:?}"),
         )
         .await?;
+        if let Some(login) = own {
+            self.confirm_token(who, login, &token).await?;
+        }
         Ok((token, secret))
+    }
+
+    /// A new password revokes only the tokens that the controller took before it. So a token is
+    /// given out only if a state that has it still knows what its maker signed in with.
+    async fn confirm_token(
+        &self,
+        who: &Principal,
+        login: &Login,
+        token: &Token,
+    ) -> Result<(), Error> {
+        let (is_known, stands) = self.with_access(|access| {
+            let stands = access.user_of(login, Timestamp::now).is_some();
+            (access.tokens.contains_key(&token.id), stands)
+        });
+        if is_known && stands {
+            return Ok(());
+        }
+        // Nobody has its text, so it does no harm if it stays.
+        let (change, action) = (Change::RemoveToken(token.id), format!("revoke {token:?}"));
+        let _ = self.change_access(who, change, action).await;
+        Err(match stands {
+            true => Error::Unavailable("this node could not confirm the new token".into()),
+            false => Denial::SignIn("the password or the user was revoked meanwhile".into()).into(),
+        })
     }
 
     /// The caller's own, or everyone's for one who may describe the cluster.

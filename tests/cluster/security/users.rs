@@ -79,6 +79,38 @@ fn a_wrong_password_and_an_unknown_user_get_the_same_answer() {
 }
 
 #[test]
+fn no_token_that_is_made_while_a_password_changes_outlives_it() {
+    let secured = Secured::plain(&[]);
+    secured.add_user("ann", &[]);
+    let address = secured.node().http;
+    let log_in_until_refused = move || {
+        let request = format!(
+            "POST /v1/login HTTP/1.1\r\nhost: localhost\r\ncontent-length: 0\r\n\
+             connection: close\r\nauthorization: {}\r\n\r\n",
+            basic("ann")
+        );
+        let mut reply = String::new();
+        while !reply.starts_with("HTTP/1.1 401") {
+            let mut socket = TcpStream::connect(address).unwrap();
+            socket.set_read_timeout(Some(PATIENCE)).unwrap();
+            socket.write_all(request.as_bytes()).unwrap();
+            reply.clear();
+            socket.read_to_string(&mut reply).unwrap();
+        }
+    };
+    let thieves = Vec::from_iter((0..4).map(|_| std::thread::spawn(log_in_until_refused)));
+    let tokens = || secured.admin("GET /v1/tokens", json!(0)).expect(200).json();
+    wait_until("a token", || tokens()["tokens"] != json!([]));
+    secured
+        .admin("POST /v1/users/ann", json!({"password": "another one"}))
+        .expect(200);
+    for thief in thieves {
+        thief.join().unwrap();
+    }
+    assert_eq!(tokens()["tokens"], json!([]));
+}
+
+#[test]
 fn what_is_revoked_ends_the_connections_and_streams_that_used_it() {
     let secured = Secured::plain(&[]);
     secured
