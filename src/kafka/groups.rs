@@ -19,7 +19,7 @@ use super::call::Call;
 use super::membership::by_topic;
 use super::outbox::Reply;
 use super::{Closed, codes};
-use crate::auth::Resource;
+use crate::auth::{Operation, Resource};
 use crate::broker::Error;
 use crate::groups::{Client, Denial, Group, Phase, Protocol, Slot};
 
@@ -185,6 +185,8 @@ fn describe_consumer(call: &Call, group: &Group) -> consumer::DescribedGroup {
         });
         consumer::Assignment::default().with_topic_partitions(topics.collect())
     };
+    let is_seen =
+        |name: &str| (call.broker()).may(&call.who, Operation::Describe, Resource::Topic(name));
     let members = group.members.iter().filter_map(|(id, member)| {
         let own = member.consumer()?;
         let described = consumer::Member::default()
@@ -197,6 +199,7 @@ fn describe_consumer(call: &Call, group: &Group) -> consumer::DescribedGroup {
             .with_subscribed_topic_names(
                 own.topics
                     .iter()
+                    .filter(|name| is_seen(name))
                     .map(|name| TopicName(text(name)))
                     .collect(),
             )
