@@ -123,6 +123,8 @@ impl Broker {
         commit: Commit,
     ) -> Result<Vec<Result<(), groups::Denial>>, Error> {
         self.authorize(who, Operation::Write, Resource::TransactionalId(&claim.id))?;
+        let topics = commit.marks.iter().map(|it| it.slot.topic);
+        self.authorize_in_group(who, Operation::Read, group, topics)?;
         let target = self.group_target(who, group)?;
         self.replica_of::<Coordinator>(Service::Groups.shard_for(group))?;
         let asked_at = Timestamp::now();
