@@ -92,15 +92,9 @@ impl Broker {
                 continue;
             };
             let (applied, last, is_read) = replica.peek(|status| {
-                let (view, span) = (&status.view, status.span);
-                let is_settled = view.stable_offset(span) == span.end_offset;
-                (
-                    status.applied,
-                    span,
-                    is_settled && offset >= view.shown_end(span),
-                )
+                let is_read = offset >= status.view.caught_up_at(status.span);
+                (status.applied, status.span, is_read)
             });
-            // Some clients never commit past a transaction's marker.
             if is_read {
                 backlogs.push((position, Backlog::default()));
                 continue;

@@ -93,7 +93,10 @@ impl Broker {
         for (name, group) in idle {
             consume_budget().await;
             let each = group.offsets.keys();
-            let each = each.filter_map(|slot| Some((*slot, bounds.get(&placed(slot)?)?.clone())));
+            let each = each.filter_map(|slot| {
+                let held = bounds.get(&placed(slot)?)?;
+                Some((*slot, held.start..held.end))
+            });
             let kept = BTreeMap::from_iter(each);
             let expire = Expire { idle_since, kept };
             due.extend(expire.is_due(group).then(|| (name.clone(), expire)));

@@ -38,6 +38,8 @@ pub struct Progress {
     pub committed: Option<(Offset, Timestamp)>,
     /// `None` while the partition has no leader.
     pub end: Option<Offset>,
+    /// From here to the end there are only markers and aborted records.
+    pub caught_up_at: Option<Offset>,
     /// Its place in the group's members.
     pub member: Option<usize>,
 }
@@ -55,6 +57,9 @@ impl Progress {
     /// Never negative, though a client may commit any offset.
     pub fn lag(&self) -> Option<u64> {
         let ((committed, _), end) = self.committed.zip(self.end)?;
+        if self.caught_up_at.is_some_and(|at| committed >= at) {
+            return Some(0);
+        }
         Some(end.0.saturating_sub(committed.0).max(0) as u64)
     }
 
@@ -145,6 +150,7 @@ impl Broker {
         for progress in views.iter_mut().flat_map(|view| &mut view.partitions) {
             let kept = progress.placement().and_then(|it| bounds.get(&it.group));
             progress.end = kept.map(|kept| kept.end);
+            progress.caught_up_at = kept.map(|kept| kept.caught_up_at);
         }
         views
     }
@@ -182,6 +188,7 @@ impl Broker {
                     partition: slot.partition,
                     committed,
                     end: None,
+                    caught_up_at: None,
                     member,
                 })
             }));

@@ -95,7 +95,8 @@ impl TopicLag {
                 None => Some(Backlog::default()),
             };
             let Some(backlog) = backlog else { continue };
-            let headroom = match has_retention && place.committed < place.holding.start {
+            let is_passed = place.committed < place.holding.start.min(place.holding.caught_up_at);
+            let headroom = match has_retention && is_passed {
                 true => Some(Duration::ZERO),
                 false => backlog.headroom(&settings),
             };
@@ -126,7 +127,9 @@ impl Broker {
             holdings.collect()
         };
         for progress in views.iter_mut().flat_map(|view| &mut view.partitions) {
-            progress.end = Place::of(progress, &holdings).map(|place| place.holding.end);
+            let held = Place::of(progress, &holdings).map(|place| place.holding);
+            progress.end = held.map(|held| held.end);
+            progress.caught_up_at = held.map(|held| held.caught_up_at);
         }
 
         let read = views.iter().flat_map(|view| &view.partitions);

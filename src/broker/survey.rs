@@ -2,7 +2,6 @@
 //! replicas have published, so a survey wakes none, and waits for no election.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -33,6 +32,9 @@ pub struct Holding {
     /// It is the leader's. Any other may be behind what an earlier survey found.
     #[n(3)]
     pub is_current: bool,
+    /// The end, less any markers and aborted records that lead up to it.
+    #[n(4)]
+    pub caught_up_at: Offset,
 }
 
 #[derive(Clone, Debug)]
@@ -58,11 +60,8 @@ impl Broker {
         surveys
     }
 
-    /// From each partition's start to its high watermark, for those that have a leader.
-    pub(super) async fn bounds(
-        &self,
-        groups: BTreeSet<GroupId>,
-    ) -> FxHashMap<GroupId, Range<Offset>> {
+    /// What each partition's leader holds, for those that have one.
+    pub(super) async fn bounds(&self, groups: BTreeSet<GroupId>) -> FxHashMap<GroupId, Holding> {
         let mut by_node = BTreeMap::<_, Vec<_>>::new();
         for group in groups {
             if let Some(leader) = self.leader(group) {
@@ -70,10 +69,7 @@ impl Broker {
             }
         }
         let holdings = self.holdings(by_node).await.into_iter();
-        let current = holdings.filter(|(_, held)| held.is_current);
-        current
-            .map(|(group, held)| (group, held.start..held.end))
-            .collect()
+        holdings.filter(|(_, held)| held.is_current).collect()
     }
 
     async fn holdings(
@@ -130,6 +126,7 @@ impl Broker {
                 end: status.span.end_offset,
                 size_bytes: status.view.size_bytes(status.span),
                 is_current: status.serving,
+                caught_up_at: status.view.caught_up_at(status.span),
             });
             holdings.push((group, holding));
         }

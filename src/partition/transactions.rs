@@ -250,6 +250,14 @@ impl View {
         shown.min(stable).max(self.start_offset())
     }
 
+    /// A reader who has come this far has missed nothing. Some clients never commit past a marker.
+    pub fn caught_up_at(&self, span: Span) -> Offset {
+        match (self.oldest_open(), self.upkeep.shown_end) {
+            (None, Some(shown)) => shown,
+            _ => span.end_offset,
+        }
+    }
+
     pub fn oldest_open(&self) -> Option<(ProducerId, Offset)> {
         let &(first, producer, _) = self.ledger.as_ref()?.open.first()?;
         Some((producer, first))

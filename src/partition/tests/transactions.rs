@@ -157,6 +157,22 @@ fn a_write_that_overtakes_the_last_marker_brings_it_along() {
 }
 
 #[test]
+fn a_reader_is_caught_up_before_trailing_markers_but_not_before_an_open_transaction() {
+    let (mut log, first, second) = (Lone::with(&[]), Txn::new(1, 1), Txn::new(1, 2));
+    let caught_up_at = |log: &Lone| log.machine.view().caught_up_at(log.span).0;
+    log.begin(first);
+    log.end(first, COMMIT);
+    assert_eq!(caught_up_at(&log), 1);
+    log.begin(second);
+    assert_eq!(caught_up_at(&log), 3);
+    log.end(second, ABORT);
+    assert_eq!(caught_up_at(&log), 1);
+    let plain = Batch::build(&[Record::default()], None);
+    log.ask(Request::Append(plain, log.now));
+    assert_eq!(caught_up_at(&log), 5);
+}
+
+#[test]
 fn only_the_transaction_that_was_found_unclaimed_is_abandoned() {
     let (mut log, first, second) = (Lone::with(&[]), Txn::new(1, 1), Txn::new(1, 2));
     log.begin(first);
