@@ -76,3 +76,12 @@ fn a_producer_whose_member_is_gone_stages_nothing() {
     assert_eq!(stage.act(zombie), Err(Denial::UnknownMember));
     assert_eq!(standing(&mut stage), (None, true));
 }
+
+#[test]
+fn a_group_with_staged_offsets_is_never_idle() {
+    let (mut stage, much_later) = (Stage::new(), Timestamp(1 << 50));
+    stage.act(staging(1, 10)).unwrap();
+    assert!(!stage.group().is_idle_since(much_later));
+    stage.act(Conclude(vec![marker(1, true)])).unwrap();
+    assert!(stage.group().is_idle_since(much_later));
+}
