@@ -13,6 +13,8 @@ use crate::client::{Client, MovePartition, SetReplicas};
 use crate::ids::NodeId;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
+/// An election passes by itself, so no obstacle is mentioned sooner than this.
+const GRACE: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 pub struct Patience {
@@ -48,7 +50,8 @@ impl Patience {
                 return Ok(report);
             }
             progress.set(stage.done, stage.total);
-            if let Some(obstacle) = stage.obstacle.filter(|it| noted.as_ref() != Some(it)) {
+            let is_news = |it: &String| began.elapsed() > GRACE && noted.as_ref() != Some(it);
+            if let Some(obstacle) = stage.obstacle.filter(is_news) {
                 note(format_args!("waiting: {obstacle}"));
                 noted = Some(obstacle);
             }
