@@ -128,7 +128,8 @@ fn of_writers_that_expect_the_same_offset_exactly_one_wins() {
     let (node, lines) = (cluster.node(1), "{\"value\":\"a\"}\n{\"value\":\"b\"}");
     let batch = |query: &str| post(node, &format!("/batch?{query}"), "k", lines).unwrap();
     batch("expected_offset=3").expect(400);
-    batch("partition=1&expected_offset=2").expect(412);
+    let stale = post(node, "/batch?partition=1&expected_offset=2", "other", lines);
+    stale.unwrap().expect(412);
     let written = batch("partition=1&expected_offset=3").expect(200).json();
     assert_eq!(batch("partition=1&expected_offset=3").json(), written);
     assert_eq!(stored(&cluster).len(), 5);

@@ -123,7 +123,7 @@ fn any_node_reports_the_cluster_and_series_end_with_their_subject() {
             && own.sum("plait_topic_leaders").is_none()
             && own.sum("plait_replica_lag_entries").is_none()
             && page.sum("kafka_topic_partition_current_offset").is_none()
-            && page.sum(r#"plait_metrics_missing{kind="coordinators"}"#) == Some(6.0)
+            && page.sum(r#"plait_metrics_missing{kind="coordinators"}"#) == Some(12.0)
     });
 
     cluster.start_all();
