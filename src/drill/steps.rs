@@ -72,18 +72,9 @@ impl Conductor {
     }
 
     async fn take_steps(&self) -> Result<Option<NodeId>, Deposed> {
-        let (charter, began_ms) = (&self.charter, self.now_ms());
+        let charter = &self.charter;
         let is_first = self.steps_left().len() == charter.plan.steps.len();
-        if !self
-            .wait(PATIENCE, || self.first_write(0, began_ms, 0.0).is_some())
-            .await
-        {
-            let why = self
-                .last_refusal
-                .lock()
-                .clone()
-                .unwrap_or("no node answered".into());
-            self.spoil(format!("the load did not run: {why}"));
+        if !self.await_load().await {
             return Ok(None);
         }
         if is_first {
@@ -110,6 +101,38 @@ impl Conductor {
             self.wait(charter.settle, || false).await;
         }
         Ok(None)
+    }
+
+    /// Waits for a write to be acknowledged through each replica's node. Without that, a drill
+    /// could pass although one side of its fault was never written to.
+    async fn await_load(&self) -> bool {
+        let earlier = self.record.lock().writes.len();
+        if self
+            .wait(PATIENCE, || self.unwritten(earlier).is_empty())
+            .await
+        {
+            return true;
+        }
+        let nodes = words::nodes(&self.unwritten(earlier));
+        let refusal = self.last_refusal.lock().clone();
+        let why = match refusal {
+            Some(refusal) => format!("the last refusal was: {refusal}"),
+            None => "no answer came".to_owned(),
+        };
+        self.spoil(format!("the load did not run through {nodes}; {why}"));
+        false
+    }
+
+    /// The replicas' nodes through which no write but the first `skip` was acknowledged.
+    fn unwritten(&self, skip: usize) -> Vec<NodeId> {
+        let mut nodes = self.charter.plan.canary_replicas.clone();
+        let record = self.record.lock();
+        for write in record.writes.iter().skip(skip) {
+            if write.is_acknowledged() {
+                nodes.retain(|node| *node != write.via);
+            }
+        }
+        nodes
     }
 
     /// Waits for full health, and for a restarted node to vote on leases again.

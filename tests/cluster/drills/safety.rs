@@ -161,6 +161,22 @@ fn a_cluster_that_cannot_be_reached_is_inconclusive() {
 }
 
 #[test]
+fn a_node_that_the_load_cannot_reach_makes_a_drill_inconclusive() {
+    let mut cluster = Cluster::plan(3, &["--allow-drills"]);
+    let nobody = reserve_addresses(1);
+    cluster.nodes[2]
+        .flags
+        .push(format!("--http-advertise={nobody}"));
+    cluster.start_all();
+    let id = start(cluster.node(1), shortened("leader-crash", ENDLESS), 2);
+    let report = verdict_of(cluster.node(1), id);
+    assert_verdict(&report, "inconclusive", "the load did not run through");
+    let reasons = report["reasons"].to_string();
+    assert!(reasons.contains(" 3; "), "{}", story(&report));
+    assert_eq!(events(&report, "fault").count(), 0);
+}
+
+#[test]
 fn a_missed_objective_fails_and_its_report_outlives_every_process() {
     let cluster = cluster("abc");
     let folder = tempfile::tempdir().unwrap();
