@@ -59,7 +59,7 @@ impl Door {
                 .map(|slot| data.insert(slot))
                 .is_ok(),
         };
-        if is_admitted && self.guard.meet(socket, data) {
+        if is_admitted && self.guard.meet(self.joined.get(), socket, data) {
             return;
         }
         data.insert(TurnedAway);

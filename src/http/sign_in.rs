@@ -54,7 +54,12 @@ impl Guard {
     }
 
     /// Notes what is known of a new connection. `false` if there is no room for another stranger.
-    pub fn meet(&self, connection: &dyn Any, data: &mut Extensions) -> bool {
+    pub fn meet(
+        &self,
+        broker: Option<&Broker>,
+        connection: &dyn Any,
+        data: &mut Extensions,
+    ) -> bool {
         if !self.requires_auth {
             return true;
         }
@@ -62,8 +67,14 @@ impl Guard {
             .downcast_ref::<TlsStream<TcpStream>>()
             .map(|it| it.get_ref());
         if let Some(holder) = secure.and_then(|(_, tls)| self.tls.holder(tls.peer_certificates())) {
+            // A certificate outlives its user. The host plays no part in whether there is one.
+            let host = IpAddr::V4(Ipv4Addr::UNSPECIFIED);
+            let is_known = holder == Holder::Node
+                || broker.is_some_and(|it| it.sign_in_by_certificate(&holder, host).is_some());
             data.insert(holder);
-            return true;
+            if is_known {
+                return true;
+            }
         }
         let socket = secure
             .map(|(socket, _)| socket)
