@@ -20,6 +20,8 @@ use crate::queues::{Dispatcher, Queue, Source};
 const ROUND: Duration = Duration::from_millis(200);
 /// Between attempts at dead letters that could not be written.
 const TROUBLE_PAUSE: Duration = Duration::from_secs(1);
+/// Begins a problem whose cause may name users and topics.
+pub(super) const UNBURIED: &str = "its dead letters are kept, but cannot be written";
 const QUEUES_AT_ONCE: usize = 32;
 
 #[derive(Default, PartialEq)]
@@ -165,7 +167,7 @@ impl Broker {
         match outcome {
             Ok(()) | Err(Error::NotLeader(_) | Error::TooManyKeys) => drop(troubles.remove(queue)),
             Err(error) => {
-                let why = format!("its dead letters are kept, but cannot be written: {error}");
+                let why = format!("{UNBURIED}: {error}");
                 let last = troubles.insert(queue.to_owned(), (why.clone(), Instant::now()));
                 if last.is_none_or(|(last, _)| last != why) {
                     tracing::warn!(queue, "{why}");

@@ -10,6 +10,7 @@ use minicbor::{Decode, Encode};
 use tokio::time::timeout;
 
 use super::QueueCall;
+use super::keeper::UNBURIED;
 use crate::auth::{Operation, Principal, Resource};
 use crate::broker::routing::{PATIENCE, no_leader};
 use crate::broker::topics::group_of;
@@ -169,7 +170,14 @@ impl Broker {
     async fn queue_views(&self, who: &Principal, mut summaries: Vec<Summary>) -> Vec<QueueView> {
         summaries.retain(|queue| self.may_list_group(who, &queue.name));
         summaries.sort_by(|a, b| a.name.cmp(&b.name));
+        let sees_causes = self.may(who, Operation::Describe, Resource::Cluster);
         let views = summaries.into_iter().map(|mut summary| {
+            if let Some(problem) = &mut summary.problem
+                && !sees_causes
+                && problem.starts_with(UNBURIED)
+            {
+                *problem = format!("{UNBURIED}; a user who may describe the cluster is told why");
+            }
             let partitions = summary.positions.drain(..).filter_map(|position| {
                 let (topic, log) = (self.topic_of(position.source).ok()?, None);
                 let may_see = self.may(who, Operation::Describe, Resource::Topic(&topic.name));

@@ -49,6 +49,19 @@ fn dead_letters_and_redrives_write_only_where_their_user_may() {
     shows(|queue| {
         queue["problem"].to_string().contains("may not write topic") && queue["dying"] == 1
     });
+    // The cause names a user and a topic, so it is not for everyone who may describe the queue.
+    let problem = wait_for("the problem", || {
+        let queue = secured
+            .request(&basic("outsider"), "GET /v1/queues/q", "")
+            .json();
+        let problem = queue["problem"].as_str().map(str::to_owned);
+        problem.ok_or(queue)
+    });
+    assert!(problem.contains("cannot be written"), "{problem}");
+    assert!(
+        !problem.contains("worker") && !problem.contains("q.dlq"),
+        "{problem}"
+    );
     secured
         .request(&basic("admin"), "GET /v1/topics/q.dlq", "")
         .expect(404);
