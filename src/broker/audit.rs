@@ -102,4 +102,9 @@ impl Broker {
     pub fn audit(&self, who: &Principal, action: impl Display) {
         write("done", (who.name(), host_of(who), &action.to_string()), 0);
     }
+
+    /// Records a change that the controller did not confirm, and that may stand all the same.
+    pub(super) fn audit_unknown(&self, who: &Principal, action: &str) {
+        write("unknown", (who.name(), host_of(who), action), 0);
+    }
 }

@@ -26,7 +26,11 @@ impl Broker {
         action: impl Display,
     ) -> Result<(), Error> {
         let action = action.to_string();
-        self.ask_controller(Request::Access(change)).await?;
+        let outcome = self.ask_controller(Request::Access(change)).await;
+        if matches!(outcome, Err(Error::Unavailable(_) | Error::OutcomeUnknown)) {
+            self.audit_unknown(who, &action);
+        }
+        outcome?;
         self.audit(who, action);
         self.spread_decisions().await;
         Ok(())
