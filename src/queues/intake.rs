@@ -27,9 +27,19 @@ pub enum Finding {
 }
 
 impl Queue {
+    fn has_room(&self, coordinator_has_room: bool) -> bool {
+        coordinator_has_room && self.weight_bytes < limits::QUEUE_BYTES
+    }
+
+    /// Whether a ledger withholds first deliveries, since each may leave a run of its own. It then
+    /// has runs that end without any: they are retried, or become dead letters.
+    pub(super) fn only_retries(&self, ledger: &Ledger, coordinator_has_room: bool) -> bool {
+        !self.has_room(coordinator_has_room) && ledger.tried_runs >= limits::ASSURED_PIECES
+    }
+
     /// Whether a ledger may take in more at its front, and more from its shelves.
     pub(super) fn room(&self, ledger: &Ledger, coordinator_has_room: bool) -> (bool, bool) {
-        let has_room = coordinator_has_room && self.weight_bytes < limits::QUEUE_BYTES;
+        let has_room = self.has_room(coordinator_has_room);
         let has_few = |pieces| has_room || pieces < limits::ASSURED_PIECES;
         let runs = ledger.runs.len();
         (has_few(runs + ledger.shelves.len()), has_few(runs))

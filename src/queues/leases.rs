@@ -119,9 +119,18 @@ impl Edit<'_> {
             }
             self.expire(source);
             let (from, mut retried) = (each.len(), 0);
+            // Listed once, so that what is withheld is passed over once.
+            let mut retries = (self.ledgers.get(&source))
+                .filter(|ledger| self.only_retries(ledger, self.coordinator_has_room))
+                .map(|ledger| Vec::from_iter(ledger.retries(self.now).take(left as usize)))
+                .map(Vec::into_iter);
             while let Some(ledger) = self.ledgers.get(&source) {
-                let waited = ledger.due(Kind::Waiting, self.now).next();
-                let next = waited.or_else(|| ledger.due(Kind::Ready, Timestamp(0)).next());
+                let next = if let Some(retries) = &mut retries {
+                    retries.next().and_then(|at| ledger.overlapping(at).next())
+                } else {
+                    let waited = ledger.due(Kind::Waiting, self.now).next();
+                    waited.or_else(|| ledger.due(Kind::Ready, Timestamp(0)).next())
+                };
                 let Some((whole, run)) = next else {
                     break;
                 };

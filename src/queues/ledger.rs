@@ -159,6 +159,8 @@ pub struct Ledger {
     agenda: BTreeSet<(Kind, Timestamp, Offset)>,
     /// The records of each kind.
     counts: [u64; 5],
+    /// How many of the runs have been delivered.
+    pub(super) tried_runs: usize,
 }
 
 impl Stage {
@@ -176,7 +178,10 @@ impl Ledger {
     pub(super) fn set_run(&mut self, first: Offset, run: Option<Run>) -> Option<Run> {
         let describe = |run: &Run| (run.stage.place(), Stretch::new(first, run.end).count());
         let new = run.as_ref().map(describe);
+        let tried = |run: &Run| usize::from(run.deliveries > 0);
+        self.tried_runs += run.as_ref().map_or(0, tried);
         let old = super::state::set(&mut self.runs, first, run);
+        self.tried_runs -= old.as_ref().map_or(0, tried);
         self.reindex(first, old.as_ref().map(describe), new);
         old
     }
@@ -222,6 +227,13 @@ impl Ledger {
             let run = self.runs.get(&first)?;
             Some((Stretch::new(first, run.end), run))
         })
+    }
+
+    /// The runs that could be leased now, and have been delivered before.
+    pub(super) fn retries(&self, now: Timestamp) -> impl Iterator<Item = Stretch> {
+        let waited = self.due(Kind::Waiting, now);
+        let due = waited.chain(self.due(Kind::Ready, Timestamp(0)));
+        due.filter_map(|(whole, run)| (run.deliveries > 0).then_some(whole))
     }
 
     /// The runs that a stretch overlaps, whole.

@@ -11,11 +11,11 @@ pub const REASON_BYTES: usize = 256;
 pub const LEASE_MS: RangeInclusive<u32> = 100..=12 * 3_600_000;
 /// In one receive.
 pub const RECORDS: u32 = 10_000;
-/// Of one queue's state. Past it, the queue takes in no new records until it has finished some.
+/// Of one queue's state. Past it, the queue only retries records until it has finished some.
 pub const QUEUE_BYTES: usize = 12 << 20;
 /// On each of the coordinators. A snapshot of this much fits in one message between nodes.
 pub const STATE_BYTES: usize = 40 << 20;
-/// A ledger with fewer pieces takes in records whatever the others hold.
+/// A ledger with fewer pieces takes in and leases records whatever the others hold.
 pub(super) const ASSURED_PIECES: usize = 32;
 
 pub fn check_name(name: &str) -> Result<(), Denial> {

@@ -1,7 +1,7 @@
 //! What a worker could be given now, and where more might be found.
 
 use super::ledger::Kind;
-use super::{Demand, Shelf, Source, State};
+use super::{Demand, Shelf, Source, State, Stretch};
 use crate::ids::{Offset, Timestamp};
 
 /// Each is read whole before any record is leased.
@@ -41,11 +41,20 @@ impl State {
             let lapsed = due(Kind::Leased);
             let leased = ledger.count(Kind::Leased) - lapsed;
             let unleased = queue.settings.most_leased.saturating_sub(leased);
-            let ready = ledger.count(Kind::Ready) + due(Kind::Waiting) + lapsed;
+            let only_retries = queue.only_retries(ledger, self.has_room());
+            let ready = if only_retries {
+                let retries = ledger.retries(now).take(limit as usize);
+                retries.map(Stretch::count).sum::<u64>() + lapsed
+            } else {
+                ledger.count(Kind::Ready) + due(Kind::Waiting) + lapsed
+            };
             outlook.ready += ready.min(unleased);
 
-            let soonest = [Kind::Waiting, Kind::Leased, Kind::Shelved]
-                .map(|kind| ledger.agenda(kind).next().map(|(time, _)| time));
+            // What is due and withheld must not hide the next retry.
+            let soonest = [Kind::Waiting, Kind::Leased, Kind::Shelved].map(|kind| {
+                let mut times = ledger.agenda(kind).map(|(time, _)| time);
+                times.find(|&time| !only_retries || time > now)
+            });
             let times = soonest.into_iter().flatten().filter(|&time| time > now);
             outlook.changes_at = times.chain(outlook.changes_at).min();
 

@@ -163,3 +163,66 @@ fn a_queue_whose_records_all_fail_stops_taking_more_before_it_outgrows_its_limit
     stage.fail_over();
     assert!(stage.disk.is_empty() && *stage.leader.view().read() == State::default());
 }
+
+#[test]
+fn a_full_queue_withholds_what_it_has_taken_in_but_retries_and_then_goes_on() {
+    let mut stage = Stage::new(&[]);
+    let survey = Survey {
+        covered: stretch(0, 60_000),
+        log_start: Offset(0),
+        marks: vec![Mark {
+            offsets: stretch(0, 60_000),
+            due: Due::Now,
+        }],
+        record_bytes: 10,
+    };
+    let admit = move |queue: &mut Edit<'_>| {
+        queue.take_in(Finding::AtFront(SOURCE, survey));
+        Ok(())
+    };
+    stage.edit(admit).unwrap();
+    assert_eq!(stage.receive(1, 1), [(0, 1)]);
+    stage.settle(1, stretch(0, 1), Verdict::Release(Some(1000)));
+    let (mut next, died_at) = (1, stage.now);
+    loop {
+        let jobs = stage.receive(1, 2000);
+        let claims = Vec::from_iter(jobs.iter().map(|job| Claim {
+            source: SOURCE,
+            offsets: Stretch::of(Offset(job.0)),
+            worker: 1,
+            verdict: Verdict::Reject(Some("x".repeat(limits::REASON_BYTES))),
+        }));
+        let Some(last) = jobs.last() else {
+            break;
+        };
+        next = last.0 + 1;
+        let settle = move |queue: &mut Edit<'_>| Ok(queue.settle(&claims, false));
+        stage.edit(settle).unwrap();
+    }
+    assert!(stage.queue().weight_bytes < limits::QUEUE_BYTES * 11 / 10);
+
+    let demand = Demand {
+        sources: vec![SOURCE],
+        holder: Holder {
+            worker: 1,
+            ticket: 7,
+        },
+        limit: 9,
+        max_bytes: u64::MAX,
+        lease_ms: None,
+    };
+    let applied = stage.leader.view();
+    let due_at = Timestamp(died_at.0 + 1000);
+    let before = applied.read().outlook(QUEUE, &demand, died_at);
+    assert_eq!((before.ready, before.changes_at), (0, Some(due_at)));
+    assert_eq!(applied.read().outlook(QUEUE, &demand, due_at).ready, 1);
+    stage.now = due_at;
+    assert_eq!(stage.receive(1, 9), [(0, 2)]);
+
+    let bury = move |queue: &mut Edit<'_>| {
+        queue.buried(SOURCE, stretch(1, 5000), died_at, false);
+        Ok(())
+    };
+    stage.edit(bury).unwrap();
+    assert_eq!(stage.receive(1, 1), [(next, 1)]);
+}
