@@ -28,6 +28,9 @@ pub(super) struct Head {
     pub steward: Steward,
     #[n(3)]
     pub redriven: u64,
+    /// A head that was stored without it has none.
+    #[n(4)]
+    pub created_at: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -158,6 +161,7 @@ impl Edit<'_> {
             config: BTreeMap::new(),
             steward: who.clone(),
             redriven: 0,
+            created_at: Some(self.now),
         });
         change(&mut head);
         if self.head.as_ref() != Some(&head) {

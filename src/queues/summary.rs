@@ -29,6 +29,9 @@ pub struct Summary {
     /// What holds the queue up, in a sentence for an operator.
     #[n(7)]
     pub problem: Option<String>,
+    /// Tells it from an earlier queue of its name.
+    #[n(8)]
+    pub created_at: Option<Timestamp>,
 }
 
 /// How far a queue has come in one partition.
@@ -133,6 +136,7 @@ impl State {
             redriven: head.redriven,
             redriven_to: queue.redriven.clone(),
             problem: is_full.then(|| full.to_owned()),
+            created_at: head.created_at,
         })
     }
 }

@@ -417,3 +417,26 @@ fn commands_pipe_receipts_and_bad_requests_say_what_is_wrong() {
     );
     assert_eq!(node.get("/v1/queues").json(), json!({"queues": []}));
 }
+
+#[test]
+fn a_queue_that_is_created_again_writes_the_letters_that_it_counts_as_redriven() {
+    let cluster = Cluster::start(1);
+    cluster.create_topic("t", 1);
+    let node = cluster.node(1);
+    write(node, values(["a"]));
+    settle(node, "reject", &gather(node, 1)).expect(200);
+    await_figures(node, json!({"dead_letters": 1}));
+    let redrive = || {
+        let step = post(node, "redrive", json!({})).expect(200).json();
+        assert_eq!(step["redriven"], 1);
+        let jobs = gather(node, 1);
+        settle(node, "ack", &jobs).expect(200);
+        field(&jobs, "offset")
+    };
+    assert_eq!(redrive(), json!([1]));
+
+    let deleted = cluster.cli(&["queue", "delete", "q", "--yes"], b"");
+    assert_eq!(deleted.success().text(), "Deleted queue q.\n");
+    settle(node, "ack", &gather(node, 2)).expect(200);
+    assert_eq!(redrive(), json!([2]));
+}

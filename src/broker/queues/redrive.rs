@@ -100,7 +100,7 @@ impl Broker {
             next = spanned.map_or(next, |end| end.min(left.end));
         }
         let writes = revived.iter().map(|(offset, (topic, partition, batch))| {
-            let key = to_cbor(&("redriven", &queue.name, source, offset));
+            let key = to_cbor(&("redriven", &queue.name, queue.created_at, source, offset));
             self.write_once(topic, Some(*partition), &key, batch.clone(), &memory)
         });
         let written = join_all(Vec::from_iter(writes)).await;
