@@ -440,3 +440,20 @@ fn a_queue_that_is_created_again_writes_the_letters_that_it_counts_as_redriven()
     settle(node, "ack", &gather(node, 2)).expect(200);
     assert_eq!(redrive(), json!([2]));
 }
+
+#[test]
+fn a_letter_is_not_redriven_over_a_newer_value_in_a_compacted_topic() {
+    let cluster = Cluster::start(1);
+    let node = cluster.node(1);
+    let topic = json!({"name": "t", "config": {"cleanup.policy": "compact"}});
+    node.post("/v1/topics", topic.to_string()).expect(201);
+    write(node, [json!({"key": "k", "value": "old"})]);
+    settle(node, "reject", &gather(node, 1)).expect(200);
+    await_figures(node, json!({"dead_letters": 1}));
+    write(node, [json!({"key": "k", "value": "new"})]);
+
+    let refusal = post(node, "redrive", json!({})).expect(409).text();
+    assert!(refusal.contains("is compacted"), "{refusal}");
+    assert_eq!(field(&gather(node, 1), "value"), json!(["new"]));
+    await_figures(node, json!({"redriven": 0}));
+}

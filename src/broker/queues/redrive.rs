@@ -138,7 +138,14 @@ impl Broker {
         let revived = revived.filter(fits);
         match &revived {
             Some((topic, ..)) => {
-                self.authorize(who, Operation::Write, Resource::Topic(&topic.name))?
+                self.authorize(who, Operation::Write, Resource::Topic(&topic.name))?;
+                if topic.settings.compacts {
+                    return Err(Error::AgainstPolicy(format!(
+                        "topic {:?} is compacted, so a redriven record could replace a newer \
+                         value of its key; read the letters, and write those that still apply",
+                        topic.name
+                    )));
+                }
             }
             None => step.skipped += 1,
         }
