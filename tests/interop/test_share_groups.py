@@ -67,7 +67,8 @@ def test_java_share_consumers_finish_every_job_across_a_kill(cluster, topic, nam
         wait_for("every job", lambda: shows(depth=0, acknowledged=2800, dead_letters=700))
         workers.child.stdin.close()
         assert workers.finish() == 0
-    assert shows(members=[])
+    # A worker that has not missed the dead coordinator yet says its goodbye there, and times out.
+    wait_for("the members to go", lambda: shows(members=[]))
 
     confirmed = set()
     for kind, *words in lines:
