@@ -37,7 +37,7 @@ func (o Options) page(results []result) report.Page {
 		Method: fmt.Sprintf("Each workload runs on a fresh cluster, in %d equal steps. Memory (resident) and disk are sampled every %s, "+
 			"and are the larger of two nodes that are never restarted. The third node gets SIGKILL as each step ends, and is timed from "+
 			"its start until it is ready. A figure levels off if its mean over the last third of the steps is at most %.0f%% above "+
-			"its mean over the middle third. Noise is two standard errors of that growth, from the scatter between steps.",
+			"its mean over the middle third, each without its highest and lowest tenth. Noise is two standard errors of that growth, from the scatter between steps.",
 			o.Steps, sampleInterval, 100*tolerance),
 		Tables: []report.Table{table},
 		Charts: charts,

@@ -2,6 +2,7 @@ package plateau
 
 import (
 	"math"
+	"slices"
 
 	"plait/bench/internal/stats"
 )
@@ -22,12 +23,18 @@ func trendOf(samples []float64) trend {
 	var t trend
 	var errors [3]float64
 	for i := range 3 {
-		t.Thirds[i], errors[i] = stats.Mean(samples[i*len(samples)/3 : (i+1)*len(samples)/3])
+		t.Thirds[i], errors[i] = stats.Mean(trimmed(samples[i*len(samples)/3 : (i+1)*len(samples)/3]))
 	}
 	t.Growth = t.Thirds[2]/t.Thirds[1] - 1
 	t.Noise = 2 * math.Hypot(errors[1], errors[2]) / t.Thirds[1]
 	t.Level = t.Growth <= tolerance
 	return t
+}
+
+// trimmed leaves out the highest and lowest tenth, since one slow restart would outweigh any trend.
+func trimmed(samples []float64) []float64 {
+	cut := len(samples) / 10
+	return slices.Sorted(slices.Values(samples))[cut : len(samples)-cut]
 }
 
 // verdict says so when noise alone could have changed the answer.

@@ -19,3 +19,14 @@ func TestOnlyGrowthAfterTheFirstThirdCounts(t *testing.T) {
 		}
 	}
 }
+
+func TestOneSlowStepIsNoTrend(t *testing.T) {
+	samples := make([]float64, 30)
+	for i := range samples {
+		samples[i] = 80
+	}
+	samples[25] = 900
+	if growth := trendOf(samples).Growth; growth != 0 {
+		t.Errorf("the growth is %v", growth)
+	}
+}
