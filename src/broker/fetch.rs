@@ -20,6 +20,10 @@ use crate::storage::{Entry, EntryKind, Read, ReadError, Seek};
 
 /// Partitions of one fetch that are read at once.
 const READS_AT_ONCE: usize = 8;
+/// A reply of `LARGE_BYTES` is full with less than `SCRAP_BYTES` left. One more partition would
+/// often cost a whole entry from disk, only to find that its batch does not fit.
+const LARGE_BYTES: usize = 512 << 10;
+const SCRAP_BYTES: usize = 256 << 10;
 /// A damaged entry is usually repaired from a peer within this many short waits.
 const REPAIR_WAITS: usize = 10;
 const REPAIR_WAIT: Duration = Duration::from_millis(50);
@@ -195,6 +199,24 @@ impl Broker {
         Some(cached.unwrap_or(status.span.end_bytes) as usize)
     }
 
+    /// How many of the `ready_bytes` to read at once: fewer, if some are only on a disk that
+    /// producers are using.
+    pub fn portion_bytes(&self, partitions: &[FetchPartition], ready_bytes: usize) -> usize {
+        let is_on_disk = |it: &FetchPartition| {
+            let group = group_of(&it.topic, it.partition).ok();
+            let replica = group.and_then(|group| self.hosted.partition(group));
+            replica.is_some_and(|replica| {
+                it.offset < replica.peek(|status| status.span.end_offset)
+                    && replica.tail().bytes_from(it.offset).is_none()
+            })
+        };
+        if ready_bytes < LARGE_BYTES || !partitions.iter().any(is_on_disk) {
+            return ready_bytes;
+        }
+        let portion_bytes = self.hosted.site.store.backlog_portion_bytes();
+        portion_bytes.map_or(ready_bytes, |bytes| bytes.min(ready_bytes))
+    }
+
     /// Reads what is there now, with one result for each partition. The first batch comes
     /// whole, whatever the limits.
     pub async fn fetch(
@@ -231,7 +253,13 @@ impl Broker {
         mut allowance: Allowance,
     ) -> Vec<Result<Fetched, Error>> {
         let mut results = Vec::with_capacity(wanted.len());
+        let whole_bytes = allowance.left_bytes;
         while results.len() < wanted.len() {
+            if allowance.left_bytes < SCRAP_BYTES
+                && whole_bytes - allowance.left_bytes >= LARGE_BYTES
+            {
+                allowance.left_bytes = 0;
+            }
             // Each read of a wave gets its whole share of what is left, or waits for the next.
             let Allowance {
                 left_bytes,

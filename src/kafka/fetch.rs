@@ -63,6 +63,7 @@ impl Answer for FetchRequest {
         let ready_bytes = session.watch.ready_bytes();
         let (mut keys, mut partitions) = session.take_active();
         let wanted_bytes = ready_bytes.saturating_add(ready_bytes / 4 + SPARE_BYTES);
+        let wanted_bytes = call.broker().portion_bytes(&partitions, wanted_bytes);
         let admission = call.broker().admission();
         let lease = admission.reply_up_to(wanted_bytes.min(max_bytes)).await;
         // A client does not know that this node sends less than it asked for, so it cannot be

@@ -223,7 +223,14 @@ impl Store {
             _ => Extent::Whole,
         };
         let _turn = self.hub.courtesy.turn(read.max_bytes).await;
-        self.hub.reads.ask(read, self.synced_frame(), extent).await
+        let outcome = self.hub.reads.ask(read, self.synced_frame(), extent).await;
+        self.hub.courtesy.has_read();
+        outcome
+    }
+
+    /// How much a reply that draws on [`Self::read_backlog`] should hold, if there is a limit.
+    pub fn backlog_portion_bytes(&self) -> Option<usize> {
+        self.hub.courtesy.portion_bytes()
     }
 
     /// The number of the last synced frame. It never falls, across restarts too.
