@@ -213,7 +213,7 @@ func (o *options) defineApplications(f *flagSet) {
 	f.size(&b.Bytes, "backlog", 1<<30, "backlog: its `size`")
 	f.size(&b.FillerBytes, "filler", 384<<20, "backlog: the `size` written after it, to push it out of Plait's cache")
 	f.count(&b.Rate, "backlog-rate", 10_000, "backlog: the producer's records a second")
-	f.count(&b.Reads, "backlog-reads", 3, "backlog: how many times it is read")
+	f.count(&b.Reads, "backlog-reads", 8, "backlog: how many times it is read")
 	f.span(&b.QuietTime, "quiet-time", 2*time.Second, "backlog: how long the producer is timed before each read")
 	f.DurationVar(&b.WarmJVM, "backlog-warm", 10*time.Second, "backlog: how long Kafka is warmed up; Plait gets a tenth")
 
