@@ -20,6 +20,7 @@ fn problems(markdown: &str) -> Vec<String> {
     let mut page = Page::parse(markdown);
     page.problems.extend(session::check_options(&page.not_run));
     page.problems.extend(session::run(&page.steps).err());
+    page.problems.extend(session::run_secure(page.secure).err());
     page.problems
 }
 

@@ -16,6 +16,8 @@ pub struct Step {
 #[derive(Default)]
 pub struct Page {
     pub steps: Vec<Step>,
+    /// For a node with TLS and users.
+    pub secure: Vec<Step>,
     pub not_run: Vec<Step>,
     pub problems: Vec<String>,
 }
@@ -53,6 +55,7 @@ impl Page {
         match Vec::from_iter(marks.split_whitespace())[..] {
             ["sh"] => self.steps.push(whole(text)),
             ["sh", "serve"] => self.steps.extend(commands(&text, line)),
+            ["sh", "secure"] => self.secure.push(whole(text)),
             ["sh", "not-run" | "interop"] => self.not_run.push(whole(text)),
             ["console"] => self.steps.extend(transcript(&text, line)?),
             ["console", "not-run"] => self.not_run.extend(transcript(&text, line)?),

@@ -53,8 +53,45 @@ pub fn run(steps: &[Step]) -> Result<(), String> {
     run_shell(steps, folder.path(), first);
     cluster.signal(Signal::TERM);
     cluster.wait();
+    judge_all(steps, folder.path(), first)
+}
+
+/// Runs the steps against a node that `plait secure` has set up, signed in by its certificate.
+pub fn run_secure(mut steps: Vec<Step>) -> Result<(), String> {
+    if steps.is_empty() {
+        return Ok(());
+    }
+    let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let first = reserve_addresses(9);
+    let script = format!(
+        "plait secure {}
+         cp plait-secure/ca.pem plait-secure/node1/node.* .
+         plait serve --config plait-secure/node1/plait.toml --seeds localhost:7070 \\
+             --kafka-listen localhost:9092 --http-listen localhost:8080 \\
+             --peer-listen localhost:7070 &
+         export PLAIT_URL=https://localhost:8080 PLAIT_CA_FILE=ca.pem
+         export PLAIT_CERT_FILE=node.pem PLAIT_KEY_FILE=node.key
+         plait cluster health --wait 1m
+         plait topic create orders\n",
+        first.ip()
+    );
+    for step in &mut steps {
+        step.script = step.script.replace("node1.example.com", "localhost");
+    }
+    let set_up = Step {
+        line: 0,
+        script,
+        shown: None,
+        serves: false,
+    };
+    steps.insert(0, set_up);
+    run_shell(&steps, folder.path(), first);
+    judge_all(&steps, folder.path(), first)
+}
+
+fn judge_all(steps: &[Step], folder: &Path, first: SocketAddr) -> Result<(), String> {
     steps.iter().try_for_each(|step| {
-        let judged = judge(step, folder.path(), first);
+        let judged = judge(step, folder, first);
         judged.map_err(|why| format!("{}: {why}", step.line))
     })
 }
