@@ -22,7 +22,8 @@ pub struct Options {
     /// The last synced frame when this process started.
     pub recovered_frame: u64,
     pub witnesses: BTreeMap<NodeId, Witness>,
-    /// The data lane to a peer accepts a message while less than this waits.
+    /// The data lane to a peer accepts a message while less than this waits. More than two peers
+    /// divide twice this between them.
     pub queue_bytes: usize,
     pub vitals: Arc<Vitals>,
     pub tls: crate::tls::Tls,

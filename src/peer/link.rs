@@ -13,6 +13,8 @@ const HEARTBEAT_QUEUE_BYTES: usize = 64 << 10;
 /// Holds a vote from every group at once.
 const CONTROL_QUEUE_BYTES: usize = 32 << 20;
 const CALL_QUEUE_BYTES: usize = 16 << 20;
+/// Up to so many peers each have a whole data queue. More divide that much between them.
+const WHOLE_DATA_QUEUES: usize = 2;
 
 pub struct Link {
     pub node: NodeId,
@@ -43,6 +45,13 @@ impl Link {
             inward: Switch::default(),
             outboxes: Track::ALL.map(outbox),
         }
+    }
+
+    /// Cuts the data queue down to one peer's part. The parts are equal and nothing is lent, so
+    /// slow peers can take nothing from a healthy one.
+    pub fn share_data_queue(&self, whole_bytes: usize, peer_count: usize) {
+        let part_bytes = whole_bytes * WHOLE_DATA_QUEUES / peer_count.max(WHOLE_DATA_QUEUES);
+        self.outbox(Track::Data).set_limit(part_bytes.max(1));
     }
 
     pub fn outbox(&self, track: Track) -> &Outbox {

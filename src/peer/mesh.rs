@@ -217,9 +217,16 @@ impl Mesh {
                     link.calls.keep_only(None);
                     metrics::gauge!("plait_peer_trusted", "peer" => node.to_string()).set(0);
                 }
-                self.links.store(Arc::new(links));
+                self.set_links(links);
             }
         });
+    }
+
+    fn set_links(&self, links: BTreeMap<NodeId, Arc<Link>>) {
+        for link in links.values() {
+            link.share_data_queue(self.options.queue_bytes, links.len());
+        }
+        self.links.store(Arc::new(links));
     }
 
     /// Whether a link is still to be dialled.
@@ -312,7 +319,7 @@ impl Mesh {
         if is_new {
             let mut links = BTreeMap::clone(&self.links.load());
             links.insert(node, link.clone());
-            self.links.store(Arc::new(links));
+            self.set_links(links);
             self.begin_dialling(state, &link);
         }
     }

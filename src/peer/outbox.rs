@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io::{self, IoSlice};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use metrics::Counter;
@@ -21,7 +22,8 @@ const SLICES_PER_WRITE: usize = 256;
 
 pub struct Outbox {
     /// Messages are accepted while less than this waits, so one of any size can always pass.
-    limit_bytes: usize,
+    /// It changes only under `queue`'s lock.
+    limit_bytes: AtomicUsize,
     /// `None` while the lane is not connected.
     queue: Mutex<Option<Queue>>,
     filled: Notify,
@@ -63,12 +65,24 @@ impl Queue {
 impl Outbox {
     pub fn new(limit_bytes: usize, sent_bytes: Counter) -> Self {
         Self {
-            limit_bytes,
+            limit_bytes: limit_bytes.into(),
             queue: Mutex::new(None),
             filled: Notify::new(),
             drained: Notify::new(),
             sent_bytes,
             switch: Switch::default(),
+        }
+    }
+
+    fn limit_bytes(&self) -> usize {
+        self.limit_bytes.load(Relaxed)
+    }
+
+    /// What is already waiting stays, even above a lower limit.
+    pub fn set_limit(&self, limit_bytes: usize) {
+        let _queue = self.queue.lock();
+        if self.limit_bytes.swap(limit_bytes, Relaxed) < limit_bytes {
+            self.drained.notify_waiters();
         }
     }
 
@@ -83,7 +97,7 @@ impl Outbox {
     }
 
     pub fn push(&self, message: Outgoing) -> Result<(), SendError> {
-        self.push_below(self.limit_bytes, &[], &mut Some(message))
+        self.push_below(self.limit_bytes(), &[], &mut Some(message))
     }
 
     /// Queues `prefix` and `message` as one, waiting for room if need be.
@@ -91,7 +105,7 @@ impl Outbox {
         let fits = prefix.len() + message.len_bytes() <= MAX_MESSAGE_BYTES;
         let mut message = Some(message);
         loop {
-            match self.push_below(self.limit_bytes, prefix, &mut message) {
+            match self.push_below(self.limit_bytes(), prefix, &mut message) {
                 Err(SendError::Full) if fits => self.room().await,
                 outcome => return outcome,
             }
@@ -100,7 +114,7 @@ impl Outbox {
 
     /// Queues a few bytes that cannot wait, in a reserve above the limit.
     pub fn push_notice(&self, notice: &[u8]) -> Result<(), SendError> {
-        let limit_bytes = 2 * self.limit_bytes + MAX_MESSAGE_BYTES;
+        let limit_bytes = 2 * self.limit_bytes() + MAX_MESSAGE_BYTES;
         self.push_below(limit_bytes, notice, &mut Some(Outgoing::default()))
     }
 
@@ -153,7 +167,7 @@ impl Outbox {
     }
 
     fn is_roomy(&self, waiting_bytes: usize) -> bool {
-        waiting_bytes <= self.limit_bytes / 2
+        waiting_bytes <= self.limit_bytes() / 2
     }
 
     /// Writes whatever is queued, until the socket fails.

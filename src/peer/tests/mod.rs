@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use rand::rngs::SmallRng;
 use rand::{Rng, RngCore, SeedableRng};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -71,6 +72,38 @@ async fn a_slow_disk_fills_the_data_lane_but_holds_up_nothing_else() {
     two.host.clogged.send_replace(false);
     until(|| two.host.received.lock().len() == accepted + 1).await;
     assert_eq!(sessions(&one, &two).await, before);
+}
+
+#[tokio::test]
+async fn slow_peers_together_queue_no_more_than_two_would_and_leave_a_healthy_one_its_part() {
+    const BLOCKS: usize = 64;
+    let one = Node::start(ONE);
+    let ids = Vec::from_iter((2..=9).map(NodeId));
+    let others = Vec::from_iter(ids.iter().map(|&id| Node::start(id)));
+    let block = Bytes::from(vec![7; QUEUE_BYTES / BLOCKS]);
+    // The lanes are written on this thread, so nothing leaves a queue until the test awaits.
+    let fill = |&to: &NodeId| {
+        let send = || one.peers.send(to, Lane::Data, by_reference(block.clone()));
+        std::iter::from_fn(|| send().ok()).count()
+    };
+    for (&id, other) in ids.iter().zip(&others) {
+        one.dial(id, &other.address);
+    }
+    until(|| ids.iter().all(|&id| one.session(id).is_some())).await;
+
+    let (healthy, slow) = ids.split_first().unwrap();
+    assert_eq!(Vec::from_iter(slow.iter().map(fill)), [BLOCKS / 4; 7]);
+    assert_eq!(fill(healthy), BLOCKS / 4);
+
+    // In a cluster of three, each has a whole queue again, and whoever waited for room is told.
+    let mut room = std::pin::pin!(one.peers.room(TWO));
+    assert!(room.as_mut().now_or_never().is_none());
+    for &id in &ids[2..] {
+        one.peers.forget(id, Serial(1));
+    }
+    assert!(room.now_or_never().is_some());
+    assert_eq!(fill(healthy), BLOCKS - BLOCKS / 4);
+    until(|| others[0].host.received.lock().len() == BLOCKS).await;
 }
 
 #[tokio::test]
