@@ -258,6 +258,11 @@ impl View {
         }
     }
 
+    /// A reader who has come this far has lost nothing to retention but markers and aborted records.
+    pub fn lost_end(&self, span: Span) -> Offset {
+        self.start_offset().min(self.caught_up_at(span))
+    }
+
     pub fn oldest_open(&self) -> Option<(ProducerId, Offset)> {
         let &(first, producer, _) = self.ledger.as_ref()?.open.first()?;
         Some((producer, first))

@@ -40,7 +40,8 @@ impl Edit<'_> {
             return;
         };
         let mut front = ledger.front;
-        if !survey.covered.contains(front.next) || !self.room(ledger, self.others_bytes).0 {
+        let fits = survey.marks.is_empty() || self.room(ledger, self.others_bytes).0;
+        if !survey.covered.contains(front.next) || !fits {
             return;
         }
         let new = Stretch::new(front.next, survey.covered.end);

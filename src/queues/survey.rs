@@ -38,7 +38,7 @@ pub struct Survey {
     /// What was looked at. An offset there that no mark has is not a record for the queue.
     #[n(0)]
     pub covered: Stretch,
-    /// Retention has removed the offsets below this.
+    /// Retention has removed the offsets below this, which may have held jobs.
     #[n(1)]
     pub log_start: Offset,
     #[n(2)]
@@ -65,6 +65,13 @@ impl Survey {
             marks: Vec::new(),
             record_bytes: 0,
         }
+    }
+
+    /// Leaves out its first job and all that follows. Says whether there was one.
+    pub fn stop_short(&mut self) -> bool {
+        let first = self.marks.drain(..).next().map(|mark| mark.offsets.first);
+        self.covered.end = first.unwrap_or(self.covered.end);
+        first.is_some()
     }
 
     /// Goes on through the batches that follow, as far as `end` or `most_marks`. Slow if they are

@@ -274,6 +274,29 @@ fn delayed_records_come_when_they_are_due_and_a_waiting_worker_is_woken() {
 }
 
 #[test]
+fn what_was_redriven_for_another_queue_does_not_expire_from_one_without_workers() {
+    let cluster = Cluster::start(1);
+    let node = cluster.node(1);
+    cluster.create_topic("t", 1);
+    assert!(receive(node, json!({})).is_empty());
+    let headers = json!([{"key": "plait-redriven-for", "value": "other"}]);
+    write(node, [json!({"value": "theirs", "headers": headers})]);
+    write(node, values(["a", "b"]));
+    await_figures(node, json!({"depth": 2}));
+
+    let remove = |before| {
+        node.delete(&format!(
+            "/v1/topics/t/partitions/0/records?before={before}"
+        ))
+    };
+    remove(1).expect(200);
+    await_figures(node, json!({"depth": 2, "expired": 0}));
+    remove(2).expect(200);
+    await_figures(node, json!({"depth": 1, "expired": 1}));
+    assert_eq!(field(&gather(node, 1), "value"), json!(["b"]));
+}
+
+#[test]
 fn a_queue_follows_its_topic_as_that_is_trimmed_grown_and_deleted() {
     let cluster = Cluster::start(1);
     let node = cluster.node(1);

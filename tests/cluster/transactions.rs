@@ -417,15 +417,18 @@ fn a_queue_delivers_only_what_has_committed() {
     });
     assert_eq!(taken, "committed\ncommitted\n");
 
-    // With no worker, retention must still find nothing ahead of the queue to count as lost.
+    // With no worker, retention must find no job lost, whether it comes before the queue or after.
     begin(&producer, "aborted");
     producer.abort_transaction(PATIENCE).unwrap();
+    let path = |place| format!("/v1/topics/{TOPIC}/partitions/{place}/records?before=6");
+    wait_until("the marker", || node.delete(&path(0)).status == 200);
+    assert_eq!(node.get("/v1/queues/q").json()["expired"], 0);
     wait_for("the queue to pass an abort unasked", || {
         let queue = node.get("/v1/queues/q").json();
         let has_passed = |place: usize| queue["partitions"][place]["start_offset"] == 6;
         (has_passed(0) && has_passed(1)).then_some(()).ok_or(queue)
     });
-    node.delete(&format!("/v1/topics/{TOPIC}/partitions/0/records?before=6"))
-        .expect(200);
+    node.delete(&path(1)).expect(200);
+    drain();
     assert_eq!(node.get("/v1/queues/q").json()["expired"], 0);
 }

@@ -49,6 +49,9 @@ pub struct Sounding {
     /// Of the batch with the oldest unfinished record.
     #[n(2)]
     oldest_at: Option<Timestamp>,
+    /// From here up to what is kept, retention has removed no job.
+    #[n(3)]
+    lost_end: Option<Offset>,
 }
 
 impl Backlog {
@@ -73,7 +76,8 @@ impl Backlog {
 
     /// With those that retention has removed ahead of the queue.
     pub fn expired(&self) -> u64 {
-        let passed = |log: Sounding| Stretch::new(self.position.next, log.kept.first).count();
+        let lost_end = |log: Sounding| log.lost_end.unwrap_or(log.kept.first);
+        let passed = |log| Stretch::new(self.position.next, lost_end(log)).count();
         self.position.tally.expired + self.log.map_or(0, passed)
     }
 }
@@ -235,6 +239,7 @@ impl Broker {
                 kept,
                 term: status.term,
                 oldest_at: oldest_at.filter(|&time| time != Timestamp::NONE),
+                lost_end: Some(status.view.lost_end(status.span)),
             })
         });
         soundings.buffered(READS_AT_ONCE).collect().await

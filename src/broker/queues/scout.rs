@@ -11,8 +11,10 @@ use crate::broker::routing::no_leader;
 use crate::broker::topics::group_of;
 use crate::broker::{Broker, Error};
 use crate::ids::{NodeId, Offset};
+use crate::partition::View;
 use crate::queues::{Finding, Outlook, Shelf, Source, Survey};
 use crate::record::Batch;
+use crate::storage::Span;
 
 /// From one partition's front, and from all of one node's.
 const FRONT_BYTES: usize = 2 << 20;
@@ -26,7 +28,7 @@ pub(in crate::broker) enum Errand {
     Front(#[n(0)] Source, #[n(1)] Offset),
     #[n(1)]
     Shelf(#[n(0)] Source, #[n(1)] Shelf),
-    /// As `Front`, but only if there is nothing ahead except markers and aborted records.
+    /// As `Front`, but only as far as the first job.
     #[n(2)]
     Skim(#[n(0)] Source, #[n(1)] Offset),
 }
@@ -38,15 +40,6 @@ impl Errand {
     fn source(self) -> Source {
         let (Self::Front(source, _) | Self::Shelf(source, _) | Self::Skim(source, _)) = self;
         source
-    }
-
-    /// In a log that has only markers and aborted records from `shown` up to `stable`.
-    fn is_idle(self, shown: Offset, stable: Offset) -> bool {
-        match self {
-            Self::Front(_, next) => stable <= next,
-            Self::Skim(_, next) => !(shown..stable).contains(&next),
-            Self::Shelf(..) => false,
-        }
     }
 }
 
@@ -110,11 +103,21 @@ impl Broker {
             let report = match errand {
                 Errand::Shelf(source, shelf) => self.survey_shelf(name, source, shelf).await,
                 _ if left_bytes == 0 || left_marks == 0 => break,
-                _ if self.is_idle(errand) => continue,
                 Errand::Front(source, next) | Errand::Skim(source, next) => {
-                    let survey = Survey::new(next, Offset(0));
-                    let limits = (Offset(i64::MAX), FRONT_BYTES.min(left_bytes), left_marks);
-                    match self.survey_on(name, source, survey, limits).await {
+                    let stable = self.peek_source(source, View::stable_offset);
+                    if stable.is_some_and(|stable| stable <= next) {
+                        continue;
+                    }
+                    let max_bytes = FRONT_BYTES.min(left_bytes);
+                    let (reads, most_marks): (&[usize], _) = match errand {
+                        // The first batch nearly always has a job, and then no more is read.
+                        Errand::Skim(..) => (&[0, max_bytes], 1),
+                        _ => (&[max_bytes], left_marks),
+                    };
+                    match self
+                        .survey_front(name, source, next, reads, most_marks)
+                        .await
+                    {
                         Ok((survey, _)) if survey.covered.count() == 0 => continue,
                         surveyed => surveyed.map(|(survey, read_bytes)| {
                             left_bytes = left_bytes.saturating_sub(read_bytes);
@@ -129,18 +132,41 @@ impl Broker {
         reports
     }
 
-    /// Whether an errand is known to need no read.
-    fn is_idle(&self, errand: Errand) -> bool {
-        let source = errand.source();
-        let group = (self.topic_of(source)).and_then(|topic| group_of(&topic, source.partition));
-        let replica = group.ok().and_then(|group| self.hosted.partition(group));
-        replica.is_some_and(|it| {
-            it.peek(|status| {
-                let (view, span) = (&status.view, status.span);
-                let (shown, stable) = (view.caught_up_at(span), view.stable_offset(span));
-                status.serving && errand.is_idle(shown, stable)
-            })
-        })
+    /// Looks at a partition's state, if this node leads it.
+    fn peek_source<R>(&self, source: Source, look: impl FnOnce(&View, Span) -> R) -> Option<R> {
+        let group = group_of(&*self.topic_of(source).ok()?, source.partition).ok()?;
+        let replica = self.hosted.partition(group)?;
+        replica.peek(|status| status.serving.then(|| look(&status.view, status.span)))
+    }
+
+    /// Makes reads of these sizes until one finds a job. Also returns the bytes that were read.
+    async fn survey_front(
+        &self,
+        name: &str,
+        source: Source,
+        next: Offset,
+        reads: &[usize],
+        most_marks: usize,
+    ) -> Result<(Survey, usize), Error> {
+        let (mut survey, mut total_bytes) = (Survey::new(next, Offset(0)), 0);
+        for &max_bytes in reads {
+            let limits = (Offset(i64::MAX), max_bytes, most_marks);
+            let read_bytes;
+            (survey, read_bytes) = self.survey_on(name, source, survey, limits).await?;
+            total_bytes += read_bytes;
+            if !survey.marks.is_empty() {
+                break;
+            }
+        }
+        if survey.log_start > next {
+            // A state from before the removal would not know of all that it took.
+            let lost_end = self.peek_source(source, |view, span| {
+                (view.start_offset() >= survey.log_start).then(|| view.lost_end(span))
+            });
+            survey.log_start =
+                (survey.log_start).min(lost_end.flatten().unwrap_or(Offset(i64::MAX)));
+        }
+        Ok((survey, total_bytes))
     }
 
     async fn survey_shelf(
@@ -188,23 +214,5 @@ impl Broker {
         let (name, is_slow) = (name.to_owned(), batches.iter().any(Batch::is_compressed));
         let look = move || (survey.extend(&name, &batches, end, most_marks)).map(|()| survey);
         Ok((self.unpack(is_slow, look).await?, read_bytes))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::ids::{PartitionIndex, TopicId};
-
-    #[test]
-    fn a_skim_reads_only_where_markers_and_aborted_records_are_all_that_is_left() {
-        let (topic, partition) = (TopicId([1; 16]), PartitionIndex(0));
-        let source = Source { topic, partition };
-        let reads = |errand: Errand| !errand.is_idle(Offset(5), Offset(8));
-        let fronts = [4, 5, 7, 8].map(Offset);
-        let skims = fronts.map(|next| reads(Errand::Skim(source, next)));
-        assert_eq!(skims, [false, true, true, false]);
-        let looks = fronts.map(|next| reads(Errand::Front(source, next)));
-        assert_eq!(looks, [true, true, true, false]);
     }
 }
