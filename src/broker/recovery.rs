@@ -15,7 +15,7 @@ use super::wrecks::Wreck;
 use super::{Broker, Error};
 use crate::auth::{Operation, Principal, Resource};
 use crate::cluster::{Change, Recovery};
-use crate::ids::{GroupId, NodeId, Offset, PartitionIndex, Serial, Term};
+use crate::ids::{GroupId, NodeId, Offset, PartitionIndex, Term};
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct RecoveryReport {
@@ -58,7 +58,7 @@ impl Broker {
         lost.sort_unstable();
         lost.dedup();
         let state = self.final_state().await?;
-        let (wrecks, serials) = self.find_wrecks(&state, &lost).await?;
+        let (wrecks, recovery) = self.find_wrecks(&state, &lost).await?;
         if wrecks.is_empty() {
             return Err(Error::Unsafe(
                 "no group has lost its majority, so there is nothing to recover; to take a node \
@@ -70,7 +70,7 @@ impl Broker {
             let survivor = wreck.survivor.as_ref();
             (wreck.group, survivor.map(|it| (it.replica, it.last)))
         });
-        let fingerprint = FxBuildHasher.hash_one((&serials, Vec::from_iter(survivors)));
+        let fingerprint = FxBuildHasher.hash_one((&recovery.lost, Vec::from_iter(survivors)));
         let mut report = RecoveryReport {
             lost,
             groups: wrecks.iter().map(|it| it.describe(&state)).collect(),
@@ -94,7 +94,7 @@ impl Broker {
         }
         // It is not left half done because its caller went away.
         let (broker, who) = (self.clone(), who.clone());
-        let reviving = tokio::spawn(async move { broker.revive_all(&who, serials, wrecks).await });
+        let reviving = tokio::spawn(async move { broker.revive_all(&who, recovery, wrecks).await });
         report.leaderless = reviving.await.map_err(|_| Error::OutcomeUnknown)??;
         report.recovered = true;
         Ok(report)
@@ -104,19 +104,13 @@ impl Broker {
     async fn revive_all(
         &self,
         who: &Principal,
-        lost: Vec<(NodeId, Serial)>,
+        recovery: Recovery,
         wrecks: Vec<Wreck>,
     ) -> Result<usize, Error> {
         self.revive(wrecks.iter().filter(|it| it.slot.is_none()))
             .await?;
-        let emptied = wrecks.iter().filter(|wreck| wreck.survivor.is_none());
-        let nodes = Vec::from_iter(lost.iter().map(|(node, _)| node.0));
+        let nodes = Vec::from_iter(recovery.lost.iter().map(|(node, _)| node.0));
         let action = format!("recover without nodes {nodes:?}");
-        let recovery = Recovery {
-            id: rand::random(),
-            lost,
-            emptied: emptied.filter_map(|wreck| wreck.slot).collect(),
-        };
         self.change_membership(who, Change::Recover(recovery), action)
             .await?;
         // A group that begins again may not have been created when it is first told.

@@ -10,8 +10,8 @@ use tokio::time::timeout;
 use super::calls::Call;
 use super::routing::PATIENCE;
 use super::{Broker, Error, Loss};
-use crate::cluster::{ClusterState, Controller, Slot};
-use crate::ids::{GroupId, NodeId, PartitionIndex, Serial, Term, Timestamp};
+use crate::cluster::{ClusterState, Controller, Recovery, Slot};
+use crate::ids::{GroupId, NodeId, PartitionIndex, ReplicaId, Serial, Term, Timestamp};
 use crate::replica::{Extent, Machine};
 
 /// The lost replicas may have reached later terms than any survivor, and clients remember those.
@@ -39,6 +39,21 @@ fn best_of(survivors: &[Extent]) -> (bool, Option<&Extent>) {
     // One that is alone leads already, but a lost leader's later term may hide it.
     let is_stuck = present.count() * 2 <= best.voters.len() || best.voters == [best.replica];
     (is_stuck, Some(best))
+}
+
+/// The replicas that are placed, and that the best survivors of their groups have cast out.
+fn outcasts(
+    state: &ClusterState,
+    survivors: &BTreeMap<GroupId, Vec<Extent>>,
+) -> Vec<(Slot, ReplicaId)> {
+    let mut outcasts = Vec::new();
+    for (slot, placement) in state.slots() {
+        if let Some(best) = survivors.get(&placement.group).and_then(|it| best_of(it).1) {
+            let cast_out = (placement.all()).filter(|&id| best.has_cast_out(id, placement.epoch()));
+            outcasts.extend(cast_out.map(|id| (slot, id)));
+        }
+    }
+    outcasts
 }
 
 impl Wreck {
@@ -147,16 +162,18 @@ impl Broker {
         }
     }
 
-    /// Also returns the serial of each lost node.
+    /// Also returns what the controller is to be told.
     pub(super) async fn find_wrecks(
         &self,
         state: &ClusterState,
         lost: &[NodeId],
-    ) -> Result<(Vec<Wreck>, Vec<(NodeId, Serial)>), Error> {
+    ) -> Result<(Vec<Wreck>, Recovery), Error> {
         let placed = state.slots().map(|(slot, it)| (it.group, Some(slot)));
-        let all = [(GroupId::CONTROLLER, None)].into_iter().chain(placed);
-        let leaderless = Vec::from_iter(all.filter(|&(group, _)| self.leader(group).is_none()));
+        let mut leaderless =
+            Vec::from_iter([(GroupId::CONTROLLER, None)].into_iter().chain(placed));
+        // A group that has a leader may have an outcast too.
         let groups = Vec::from_iter(leaderless.iter().map(|&(group, _)| group));
+        leaderless.retain(|&(group, _)| self.leader(group).is_none());
         let sessions = self.hosted.site.sessions.load_full();
         let serials = self.check_lost(state, lost)?;
         let survivors = self.survivors(groups).await?;
@@ -177,14 +194,22 @@ impl Broker {
                 term: Term(latest.unwrap_or_default().0 + SKIPPED_TERMS),
             })
         });
-        Ok((wrecks.collect(), serials))
+        let wrecks = Vec::from_iter(wrecks);
+        let emptied = wrecks.iter().filter(|wreck| wreck.survivor.is_none());
+        let recovery = Recovery {
+            id: rand::random(),
+            lost: serials,
+            emptied: emptied.filter_map(|wreck| wreck.slot).collect(),
+            outcasts: outcasts(state, &survivors),
+        };
+        Ok((wrecks, recovery))
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::ids::{LogIndex, Offset, ReplicaId};
+    use crate::ids::{LogIndex, Offset};
 
     fn survivor(node: u32, last: (u64, u64), voters: &[u32]) -> Extent {
         let id = |&node: &u32| ReplicaId::new(NodeId(node), Serial(1));
@@ -197,7 +222,20 @@ mod tests {
             end_bytes: 0,
             written_at: Timestamp::NONE,
             voters: voters.iter().map(id).collect(),
+            learners: Vec::new(),
+            sealed: None,
         }
+    }
+
+    #[test]
+    fn a_replica_is_cast_out_only_by_a_seal_that_the_controller_has_not_gone_beyond() {
+        let id = |node| ReplicaId::new(NodeId(node), Serial(1));
+        let mut best = survivor(1, (3, 90), &[2]);
+        assert!(!best.has_cast_out(id(4), Serial(0)));
+        (best.learners, best.sealed) = (vec![id(3)], Some(Serial(7)));
+        let verdicts = |epoch| [1, 2, 3, 4].map(|node| best.has_cast_out(id(node), Serial(epoch)));
+        assert_eq!([0, 7].map(verdicts), [[false, false, false, true]; 2]);
+        assert_eq!(verdicts(8), [false; 4], "it is wanted back, and waited for");
     }
 
     #[test]

@@ -57,6 +57,10 @@ pub struct Recovery {
     /// Groups of which no copy is left.
     #[n(2)]
     pub emptied: Vec<Slot>,
+    /// Replicas that are still placed, though their groups have gone on without them. Their rows
+    /// are stale, so blank ones take their places.
+    #[cbor(n(3), default)]
+    pub outcasts: Vec<(Slot, ReplicaId)>,
 }
 
 #[derive(Clone, Debug, Encode, Decode)]
@@ -210,6 +214,13 @@ impl ClusterState {
         if self.voters().is_empty() {
             self.set_voters(&live[..1], changed);
         }
+
+        let renew = |placement: &mut Placement, outcast: ReplicaId| {
+            if placement.on(outcast.node()) == Some(outcast) {
+                placement.replace(ReplicaId::new(outcast.node(), serial));
+            }
+        };
+        self.edit_slots(recovery.outcasts, renew, changed);
 
         // Every group gets the new epoch, since a lost leader may have told it of a later one.
         let mut emptied = recovery.emptied;

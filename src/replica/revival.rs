@@ -11,7 +11,7 @@ use raft::eraftpb::{self, ConfChange, ConfChangeType, ConfState, EntryType, Mess
 
 use super::core::Core;
 use super::machine::Machine;
-use crate::ids::{GroupId, LogIndex, Offset, ReplicaId, Term, Timestamp};
+use crate::ids::{GroupId, LogIndex, Offset, ReplicaId, Serial, Term, Timestamp};
 use crate::storage::EntryKind;
 
 /// Marks the change of members that leaves only the replica that it names.
@@ -39,6 +39,24 @@ pub struct Extent {
     /// Empty in a replica that has yet to be filled.
     #[n(7)]
     pub voters: Vec<ReplicaId>,
+    #[cbor(n(8), default)]
+    pub learners: Vec<ReplicaId>,
+    /// The last epoch whose members the group has reached.
+    #[n(9)]
+    pub sealed: Option<Serial>,
+}
+
+impl Extent {
+    /// Whether a replica that the controller places, as of `epoch`, has left in a move whose end
+    /// the controller may have forgotten. Nothing has waited for it since that end, so it may hold
+    /// values whose tombstones are gone, and must not return with its rows.
+    pub fn has_cast_out(&self, replica: ReplicaId, epoch: Serial) -> bool {
+        let mut kept = [&self.replica]
+            .into_iter()
+            .chain(&self.voters)
+            .chain(&self.learners);
+        self.sealed >= Some(epoch) && !kept.any(|&id| id == replica)
+    }
 }
 
 impl<M: Machine, T> Core<M, T> {
@@ -53,6 +71,8 @@ impl<M: Machine, T> Core<M, T> {
             end_bytes: span.end_bytes.max(self.staged_bytes),
             written_at: span.written_at,
             voters: log.members.voters.clone(),
+            learners: log.members.learners.clone(),
+            sealed: log.members.sealed,
         }
     }
 

@@ -277,6 +277,7 @@ fn a_recovery_is_made_once_and_its_lost_copies_come_back_with_new_nodes() {
         id: 7,
         lost: [2, 3].map(|node| (NodeId(node), Serial(1))).into(),
         emptied: vec![first_of(single)],
+        outcasts: Vec::new(),
     };
     model.stop(2);
     model.stop(3);
@@ -294,6 +295,39 @@ fn a_recovery_is_made_once_and_its_lost_copies_come_back_with_new_nodes() {
     model.settle();
     assert_eq!(model.counts(3), [4; 3]);
     assert_eq!(model.state().voters().len(), 3);
+}
+
+#[test]
+fn a_recovery_never_lets_an_outcast_back_with_its_rows() {
+    let mut model = Model::new(4, 0);
+    let slots = [1, 2].map(|number| first_of(model.create(number, 1, None)));
+    let placed = |model: &Model| slots.map(|it| model.state().placement(it).unwrap().clone());
+    // The controller has heard nothing of the first one's move, and the start of the second's.
+    let before = placed(&model);
+    let outcasts = before.each_ref().map(|it| it.replicas[2]);
+    let pair = before[1].nodes()[..2].to_vec();
+    model.change(Change::Move(vec![(slots[1], pair)])).unwrap();
+    let recovery = Recovery {
+        id: 7,
+        lost: Vec::new(),
+        emptied: Vec::new(),
+        outcasts: slots.into_iter().zip(outcasts).collect(),
+    };
+    model.change(Change::Recover(recovery)).unwrap();
+    let reversal = Change::Move(vec![(slots[1], before[1].nodes())]);
+    model.change(reversal).unwrap();
+    for (old, new) in before.iter().zip(placed(&model)) {
+        assert_eq!(new.nodes(), old.nodes());
+        assert_eq!(new.replicas[..2], old.replicas[..2]);
+        assert!(new.replicas[2].serial() > old.replicas[2].serial());
+        assert!(!new.founders().contains(&new.replicas[2]));
+    }
+}
+
+#[test]
+fn a_recovery_that_was_stored_without_outcasts_is_read() {
+    let stored: Recovery = minicbor::decode(&[0x83, 7, 0x80, 0x80]).unwrap();
+    assert_eq!((stored.id, stored.outcasts), (7, Vec::new()));
 }
 
 proptest! {

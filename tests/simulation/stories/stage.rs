@@ -270,6 +270,21 @@ impl Stage {
         self.steer();
     }
 
+    /// The controller is recovered from before any move, when it wanted every node's replica.
+    /// Those that the `best` survivor has cast out are replaced.
+    pub fn forget_moves(&mut self, best: usize) {
+        let extent = self.core(best).extent();
+        let placed = Vec::from_iter(self.players.iter().map(|player| player.core.id()));
+        self.count += 1;
+        (self.desired.voters, self.desired.epoch) = (placed.clone(), Serial(self.count));
+        for (node, id) in placed.into_iter().enumerate() {
+            if extent.has_cast_out(id, Serial(0)) {
+                self.wipe(node);
+            }
+        }
+        self.steer();
+    }
+
     /// An operator has this replica go on without a majority.
     pub fn revive(&mut self, node: usize) {
         self.raft = None;

@@ -104,3 +104,17 @@ fn a_tombstone_waits_for_a_replica_that_has_left_only_until_the_move_ends() {
     compact(&mut stage, &[A, B]);
     assert_eq!(stage.records(A), ["kept"]);
 }
+
+#[test]
+fn a_controller_that_has_forgotten_a_move_does_not_bring_a_deleted_key_back() {
+    let mut stage = delete_behind_the_back_of_c();
+    stage.end_move();
+    compact(&mut stage, &[A, B]);
+    assert_eq!(stage.records(C), ["old", "kept"]);
+    stage.forget_moves(A);
+    stage.reunite();
+    stage.pass(3000);
+    assert_eq!(stage.in_sync(), 3);
+    compact(&mut stage, &[A, B, C]);
+    assert_eq!([A, B, C].map(|node| stage.records(node)), [["kept"]; 3]);
+}
