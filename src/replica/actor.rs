@@ -23,7 +23,7 @@ use super::revival::Extent;
 use super::throttle::Throttle;
 use crate::ids::{GroupId, Moment, NodeId, ReplicaId};
 use crate::peer::{Lane, Peers, SendError, Sessions};
-use crate::storage::{Change, Read, Store, Synced, Write};
+use crate::storage::{Change, Entry, Read, ReadError, Store, Synced, Write};
 
 /// Reads for followers that may be under way at once, across all groups.
 const CATCH_UP_READS: usize = 4;
@@ -81,6 +81,27 @@ impl Site {
     pub fn send_claim(&self, to: NodeId, claim: &Claim) {
         let message = Message::Claim(claim.clone()).encode();
         let _ = self.peers.send(to, Lane::Control, message);
+    }
+
+    /// Reads for a replica on another node, in its turn and once the link to it has room.
+    async fn read_for(
+        &self,
+        node: NodeId,
+        mut read: Read,
+        is_move: bool,
+    ) -> Result<Vec<Entry>, ReadError> {
+        let room = || self.peers.room(node);
+        let throttle = if is_move {
+            &self.moves
+        } else if self.store.must_pace_follower(read.max_bytes) {
+            read.max_bytes = read.max_bytes.min(PACED_READ_BYTES);
+            &self.catch_up_pace
+        } else {
+            let _turn = self.catch_up.acquire().await;
+            room().await;
+            return self.store.read(read).await;
+        };
+        throttle.pace(room, self.store.read(read)).await
     }
 
     fn announce(&self, claim: Claim) {
@@ -236,27 +257,9 @@ impl<M: Machine> ReplicaActor<M> {
     fn read(&mut self, read: Read, purpose: Purpose, ctx: &mut Context<Self>) {
         let site = self.site.clone();
         // Only the bulk is paced. What was written meanwhile is not, so that a move always ends.
-        let is_paced = matches!(purpose, Purpose::Chunk { to, .. } if self.core.is_moving_to(to));
-        let reading = async move {
-            let node = purpose.recipient().node();
-            if is_paced {
-                site.peers.room(node).await;
-                return site.moves.pace(async { site.store.read(read).await }).await;
-            }
-            if site.store.must_pace_follower(read.max_bytes) {
-                site.peers.room(node).await;
-                let max_bytes = read.max_bytes.min(PACED_READ_BYTES);
-                let piece = async {
-                    // The groups that were ahead in the queue may have filled the link since.
-                    site.peers.room(node).await;
-                    site.store.read(Read { max_bytes, ..read }).await
-                };
-                return site.catch_up_pace.pace(piece).await;
-            }
-            let _turn = site.catch_up.acquire().await;
-            site.peers.room(node).await;
-            site.store.read(read).await
-        };
+        let is_move = matches!(purpose, Purpose::Chunk { to, .. } if self.core.is_moving_to(to));
+        let node = purpose.recipient().node();
+        let reading = async move { site.read_for(node, read, is_move).await };
         ctx.spawn(reading.into_actor(self).map(move |entries, actor, ctx| {
             actor.step(Input::Read(purpose, entries), ctx);
         }));

@@ -37,20 +37,52 @@ impl Throttle {
         }
     }
 
-    /// Reads once the reads before this one have been paid for in time.
-    pub(super) async fn pace(
+    /// Reads once the reads before this one have been paid for in time, and the link has `room`.
+    pub(super) async fn pace<Room: Future<Output = ()>>(
         &self,
+        room: impl Fn() -> Room,
         read: impl Future<Output = Result<Vec<Entry>, ReadError>>,
     ) -> Result<Vec<Entry>, ReadError> {
+        // Waiting here holds up no other follower.
+        room().await;
         let mut free_at = self.free_at.lock().await;
         let began = Instant::now().max(*free_at);
         if began == *free_at {
             sleep_until(began).await;
         }
+        // The groups that were ahead in the queue may have filled the link since.
+        room().await;
         let entries = read.await?;
         let bytes: u64 = entries.iter().map(|it| it.payload.len() as u64).sum();
         *free_at = began + Duration::from_secs_f64(bytes as f64 / self.bytes_per_second as f64);
         self.sent_bytes.increment(bytes);
         Ok(entries)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::pin::pin;
+
+    use futures_util::FutureExt;
+    use tokio::sync::watch;
+    use tokio::time::timeout;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_read_waits_for_a_link_that_filled_while_it_waited_for_its_turn() {
+        let (throttle, is_full) = (Throttle::new(1), watch::Sender::new(false));
+        let room = || async { drop(is_full.subscribe().wait_for(|is_full| !is_full).await) };
+        let ahead = throttle.free_at.lock().await;
+        let mut read = pin!(throttle.pace(room, async { Ok(Vec::new()) }));
+        assert!(read.as_mut().now_or_never().is_none());
+
+        is_full.send_replace(true);
+        drop(ahead);
+        let early = timeout(Duration::from_millis(20), read.as_mut()).await;
+        assert!(early.is_err(), "it read for a full link");
+        is_full.send_replace(false);
+        assert!(read.await.is_ok());
     }
 }
