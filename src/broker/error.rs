@@ -184,6 +184,28 @@ pub enum Error {
     NotInForce(#[n(0)] Vec<NodeId>),
 }
 
+/// How an operation on many partitions fails.
+#[derive(Debug)]
+pub struct Setback {
+    pub error: Error,
+    /// Where it arose, if it is about one of them.
+    pub partition: Option<PartitionIndex>,
+}
+
+impl Error {
+    pub(super) fn within(self, partition: PartitionIndex) -> Setback {
+        let (error, partition) = (self, Some(partition));
+        Setback { error, partition }
+    }
+}
+
+impl From<Error> for Setback {
+    fn from(error: Error) -> Self {
+        let partition = None;
+        Self { error, partition }
+    }
+}
+
 /// Who leads a partition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
 pub struct Leader {

@@ -9,6 +9,7 @@ use utoipa::ToSchema;
 use super::connection::{Request, to_json};
 use super::records::decode_records;
 use super::{Client, Error, JsonRecord, MAX_BATCH_RECORDS, Page, Start};
+use crate::broker::OffsetMove;
 use crate::ids::{NodeId, Offset, PartitionIndex, Timestamp};
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -71,15 +72,7 @@ pub struct SeekGroup {
 pub struct Sought {
     pub group: String,
     pub dry_run: bool,
-    pub partitions: Vec<Move>,
-}
-
-#[derive(Debug, Serialize, Deserialize, ToSchema)]
-pub struct Move {
-    pub topic: String,
-    pub partition: PartitionIndex,
-    pub from: Option<Offset>,
-    pub to: Offset,
+    pub partitions: Vec<OffsetMove>,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]

@@ -1,6 +1,6 @@
 //! The HTTP API as a client sees it: the shapes on the wire, which the server shares, and a client
 //! that finds a node and retries what is safe to. Uses `record`, `auth`, `ids`, and the
-//! broker's report of health.
+//! broker's own shapes, such as its report of health.
 
 mod access;
 mod bundle;
@@ -16,7 +16,6 @@ mod producer;
 mod queues;
 mod records;
 mod shapes;
-mod start;
 
 pub use access::*;
 pub use bundle::{BUNDLE_TYPE, Bundle, Manifest, Run};
@@ -31,4 +30,5 @@ pub use producer::{Load, Packer, Unwritten};
 pub use queues::*;
 pub use records::{Batches, Page, Reader};
 pub use shapes::*;
-pub use start::Start;
+
+pub use crate::broker::Start;

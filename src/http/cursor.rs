@@ -6,17 +6,15 @@ use std::sync::Arc;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use futures_util::{StreamExt, TryStreamExt, stream};
 use minicbor::{Decode, Encode};
 
 use super::Failure;
 use super::caller::{Caller, existing_partition};
-use crate::broker::{Error, Landmark, Reach, Topic};
-use crate::client::{MAX_READ_PARTITIONS, Start};
+use crate::broker::{Start, Topic};
+use crate::client::MAX_READ_PARTITIONS;
 use crate::ids::{Offset, PartitionIndex, TopicId};
 
 const VERSION: u8 = 1;
-pub const LOOKUPS_AT_ONCE: usize = 64;
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub struct Cursor {
@@ -40,7 +38,7 @@ pub struct Cursor {
 
 impl Cursor {
     pub async fn at(
-        caller: &Caller,
+        Caller { broker, who }: &Caller,
         topic: &Arc<Topic>,
         first: i32,
         last: Option<i32>,
@@ -50,17 +48,12 @@ impl Cursor {
         let first = existing_partition(first, count)?;
         let last = existing_partition(last.unwrap_or(count - 1), count)?;
         check_width(last.0 - first.0 + 1)?;
-        let offsets = stream::iter((first.0..=last.0).map(PartitionIndex))
-            .map(async |partition| {
-                let offset = resolve(caller, topic, partition, start).await;
-                offset.map_err(|error| Failure::from(error).in_partition(partition))
-            })
-            .buffered(LOOKUPS_AT_ONCE);
+        let partitions = (first.0..=last.0).map(PartitionIndex);
         Ok(Self {
             version: VERSION,
             topic: topic.id,
             first_partition: first.0 as u32,
-            offsets: offsets.try_collect().await?,
+            offsets: broker.offsets_at(who, topic, partitions, start).await?,
             turn: 0,
             is_open,
         })
@@ -153,63 +146,6 @@ impl FromStr for Cursor {
             .filter(is_sound)
             .ok_or("pass it exactly as a read returned it")
     }
-}
-
-pub async fn resolve(
-    caller: &Caller,
-    topic: &Arc<Topic>,
-    partition: PartitionIndex,
-    start: Start,
-) -> Result<Offset, Error> {
-    let edge = |landmark| edge(caller, topic, partition, landmark);
-    match start {
-        Start::Offset(offset) => Ok(offset),
-        Start::Beginning => edge(Landmark::Start).await,
-        Start::End => edge(Landmark::Stable).await,
-        Start::Last(count) => {
-            let (start, end) = (edge(Landmark::Start).await?, edge(Landmark::Shown).await?);
-            Ok(start.max(Offset(end.0 - count)))
-        }
-        Start::Time(time) => {
-            // The end comes first, or a record that arrived between the two would be skipped.
-            let end = edge(Landmark::Stable).await?;
-            Ok(locate(caller, topic, partition, Landmark::Time(time))
-                .await?
-                .unwrap_or(end))
-        }
-    }
-}
-
-/// A partition's first offset, and the one that its next record will get.
-pub async fn bounds(
-    caller: &Caller,
-    topic: &Arc<Topic>,
-    partition: PartitionIndex,
-) -> Result<(Offset, Offset), Error> {
-    let edge = |landmark| edge(caller, topic, partition, landmark);
-    Ok((edge(Landmark::Start).await?, edge(Landmark::End).await?))
-}
-
-async fn edge(
-    caller: &Caller,
-    topic: &Arc<Topic>,
-    partition: PartitionIndex,
-    landmark: Landmark,
-) -> Result<Offset, Error> {
-    let offset = locate(caller, topic, partition, landmark).await?;
-    offset.ok_or_else(|| Error::Unavailable("its leader did not give its offsets".into()))
-}
-
-async fn locate(
-    Caller { broker, who }: &Caller,
-    topic: &Arc<Topic>,
-    partition: PartitionIndex,
-    landmark: Landmark,
-) -> Result<Option<Offset>, Error> {
-    let located = broker
-        .locate(who, topic, partition, landmark, None, Reach::Anywhere)
-        .await?;
-    Ok(located.map(|located| located.offset))
 }
 
 #[cfg(test)]

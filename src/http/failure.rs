@@ -7,7 +7,7 @@ use actix_web::http::header::{RETRY_AFTER, WWW_AUTHENTICATE};
 use actix_web::{HttpResponse, ResponseError};
 
 use crate::auth;
-use crate::broker::Error;
+use crate::broker::{Error, Setback};
 use crate::client::{OVER_QUOTA, Outcome, Problem};
 use crate::groups::Denial;
 use crate::ids::PartitionIndex;
@@ -104,6 +104,12 @@ impl From<Error> for Failure {
             failure.problem.end_offset = Some(end);
         }
         failure
+    }
+}
+
+impl From<Setback> for Failure {
+    fn from(Setback { error, partition }: Setback) -> Self {
+        partition.into_iter().fold(error.into(), Self::in_partition)
     }
 }
 

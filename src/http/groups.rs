@@ -1,23 +1,16 @@
 //! Listing, describing, seeking and deleting groups.
 
-use std::sync::Arc;
-
 use actix_web::HttpRequest;
 use actix_web::web::Path;
-use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
 
-use super::caller::{Caller, existing_partition};
-use super::cursor::{LOOKUPS_AT_ONCE, bounds, resolve};
+use super::caller::Caller;
 use super::document::Document;
 use super::query::{NoQuery, Query, parse};
 use super::{Failure, Reply};
-use crate::broker::{Error, GroupView, Progress, Topic};
-use crate::client::{
-    GroupInfo, GroupList, MemberInfo, Move, ProgressInfo, SeekGroup, Sought, Start,
-};
-use crate::groups::offsets::Mark;
-use crate::groups::{Denial, Slot};
+use crate::broker::{Error, GroupView, Progress};
+use crate::client::{GroupInfo, GroupList, MemberInfo, ProgressInfo, SeekGroup, Sought};
+use crate::groups::Denial;
 use crate::ids::PartitionIndex;
 
 /// List the consumer groups
@@ -104,78 +97,23 @@ pub async fn seek(
     name: Path<String>,
     Document(asked): Document<SeekGroup>,
 ) -> Reply {
-    let to: Start = parse("to", &asked.to)?;
-    let known = match caller.broker.group(&caller.who, &name).await {
-        Ok(group) => group.check_empty().map(|()| group.partitions)?,
-        Err(Error::Group(Denial::UnknownGroup)) if asked.topic.is_some() => Vec::new(),
-        Err(error) => return Err(explain(error, &name)),
-    };
-    let mut topics = match &asked.topic {
-        Some(topic) => vec![caller.topic(topic)?],
-        None => known
-            .iter()
-            .map(|progress| progress.topic.clone())
-            .collect(),
-    };
-    topics.dedup_by_key(|topic| topic.id);
-    if topics.is_empty() {
+    let Caller { broker, who } = &caller;
+    let (to, topic) = (parse("to", &asked.to)?, asked.topic.as_deref());
+    let partition = asked.partition.map(PartitionIndex);
+    let moves = broker.seek_group(who, &name, topic, partition, to, asked.dry_run);
+    let moves = moves.await.map_err(|setback| match setback.error {
+        Error::UnknownTopic(_) => caller.explain(setback.error),
+        Error::Group(_) => explain(setback.error, &name),
+        _ => setback.into(),
+    })?;
+    if moves.is_empty() {
         return Err(Failure::invalid("the group has no offsets to move").hint("Name a topic."));
     }
-
-    let (mut marks, mut moves) = (Vec::new(), Vec::new());
-    for topic in topics {
-        let partitions = match asked.partition {
-            Some(index) => vec![existing_partition(index, topic.partition_count())?],
-            None => (0..topic.partition_count()).map(PartitionIndex).collect(),
-        };
-        for mark in marks_at(&caller, &topic, partitions, to).await? {
-            let partition = mark.slot.partition;
-            let place = known.binary_search_by_key(&(&topic.name, partition), |own| {
-                (&own.topic.name, own.partition)
-            });
-            moves.push(Move {
-                topic: topic.name.clone(),
-                partition,
-                from: place.ok().and_then(|place| Some(known[place].committed?.0)),
-                to: mark.offset,
-            });
-            marks.push(mark);
-        }
-    }
-    if !asked.dry_run {
-        caller.broker.seek_group(&caller.who, &name, marks).await?;
-    }
-    let sought = Sought {
+    caller.ok(&Sought {
         group: name.into_inner(),
         dry_run: asked.dry_run,
         partitions: moves,
-    };
-    caller.ok(&sought)
-}
-
-/// Where `start` lies in each partition. An offset outside one becomes its nearer end.
-pub async fn marks_at(
-    caller: &Caller,
-    topic: &Arc<Topic>,
-    partitions: Vec<PartitionIndex>,
-    start: Start,
-) -> Result<Vec<Mark>, Failure> {
-    let marks = stream::iter(partitions).map(async |partition| {
-        let offset = match start {
-            Start::Offset(offset) => (bounds(caller, topic, partition).await)
-                .map(|(first, end)| offset.min(end).max(first)),
-            _ => resolve(caller, topic, partition, start).await,
-        };
-        let offset = offset.map_err(|error| Failure::from(error).in_partition(partition))?;
-        Ok(Mark::at(
-            Slot {
-                topic: topic.id,
-                partition,
-            },
-            offset,
-        ))
-    });
-    marks.buffered(LOOKUPS_AT_ONCE).try_collect().await
+    })
 }
 
 fn explain(error: Error, name: &str) -> Failure {

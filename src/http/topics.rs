@@ -12,11 +12,10 @@ use tokio::time::{Instant, timeout_at};
 
 use super::Reply;
 use super::caller::Caller;
-use super::cursor::{LOOKUPS_AT_ONCE, bounds};
 use super::document::Document;
 use super::query::{NoQuery, Query};
 use crate::auth::{Operation, Resource};
-use crate::broker::{NewTopic, Topic, TopicRef};
+use crate::broker::{LOOKUPS_AT_ONCE, NewTopic, Topic, TopicRef};
 use crate::client::{CreateTopic, PartitionInfo, TopicInfo, TopicList};
 
 /// A description is most needed when part of the cluster is down, so it does not wait for that.
@@ -110,7 +109,7 @@ pub async fn describe(caller: Caller, request: HttpRequest, name: Path<String>) 
 }
 
 async fn fill_offsets(
-    caller: &Caller,
+    Caller { broker, who }: &Caller,
     topic: &Arc<Topic>,
     info: &mut PartitionInfo,
     deadline: Instant,
@@ -119,7 +118,7 @@ async fn fill_offsets(
         info.error = Some("it has no leader".into());
         return;
     }
-    match timeout_at(deadline, bounds(caller, topic, info.partition)).await {
+    match timeout_at(deadline, broker.edges(who, topic, info.partition)).await {
         Ok(Ok((start, end))) => (info.start_offset, info.end_offset) = (Some(start), Some(end)),
         Ok(Err(error)) => info.error = Some(error.to_string()),
         Err(_) => info.error = Some("its leader did not answer in time".into()),

@@ -4,15 +4,18 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures_util::future::try_join_all;
+use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
+use utoipa::ToSchema;
 
 use super::{GroupCall, shard_for};
 use crate::auth::{Operation, Principal, Resource};
 use crate::broker::routing::PATIENCE;
-use crate::broker::{Broker, Error, Topic};
+use crate::broker::topics::group_of;
+use crate::broker::{Broker, Error, Setback, Start, Topic, TopicRef};
 use crate::cluster::{ClusterState, Placement};
 use crate::groups::membership::Leave;
-use crate::groups::offsets::{Mark, Seek};
+use crate::groups::offsets::Seek;
 use crate::groups::{
     Denial, MemberSummary, Phase, Protocol, Slot, Summary, Who, check_name, roll_call,
 };
@@ -42,6 +45,15 @@ pub struct Progress {
     pub caught_up_at: Option<Offset>,
     /// Its place in the group's members.
     pub member: Option<usize>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[schema(as = Move)]
+pub struct OffsetMove {
+    pub topic: String,
+    pub partition: PartitionIndex,
+    pub from: Option<Offset>,
+    pub to: Offset,
 }
 
 impl GroupView {
@@ -90,21 +102,53 @@ impl Broker {
             .ok_or(Denial::UnknownGroup)?)
     }
 
-    /// Creates the group if there is none. Refused if it has members.
+    /// Moves a group's offsets in a topic, or else in each that it has any in. Refused if it has
+    /// members. Naming a topic creates the group if there is none.
     pub async fn seek_group(
         &self,
         who: &Principal,
         name: &str,
-        marks: Vec<Mark>,
-    ) -> Result<(), Error> {
-        self.authorize_in_group(
-            who,
-            Operation::Read,
-            name,
-            marks.iter().map(|it| it.slot.topic),
-        )?;
-        self.at_coordinator(name, GroupCall::Seek(Seek(marks)))
-            .await
+        topic: Option<&str>,
+        partition: Option<PartitionIndex>,
+        to: Start,
+        dry_run: bool,
+    ) -> Result<Vec<OffsetMove>, Setback> {
+        let known = match self.group(who, name).await {
+            Ok(group) => group.check_empty().map(|()| group.partitions)?,
+            Err(Error::Group(Denial::UnknownGroup)) if topic.is_some() => Vec::new(),
+            Err(error) => return Err(error.into()),
+        };
+        let mut topics = match topic {
+            Some(topic) => vec![self.topic(who, TopicRef::Name(topic))?],
+            None => known.iter().map(|own| own.topic.clone()).collect(),
+        };
+        topics.dedup_by_key(|topic| topic.id);
+
+        let (mut marks, mut moves) = (Vec::new(), Vec::new());
+        for topic in &topics {
+            let partitions = match partition {
+                Some(only) => group_of(topic, only).map(|_| vec![only])?,
+                None => (0..topic.partition_count()).map(PartitionIndex).collect(),
+            };
+            for mark in self.marks_at(who, topic, partitions, to).await? {
+                let partition = mark.slot.partition;
+                let place = known.binary_search_by_key(&(&topic.name, partition), |own| {
+                    (&own.topic.name, own.partition)
+                });
+                moves.push(OffsetMove {
+                    topic: topic.name.clone(),
+                    partition,
+                    from: place.ok().and_then(|place| Some(known[place].committed?.0)),
+                    to: mark.offset,
+                });
+                marks.push(mark);
+            }
+        }
+        if !dry_run && !marks.is_empty() {
+            self.authorize_in_group(who, Operation::Read, name, topics.iter().map(|it| it.id))?;
+            let () = (self.at_coordinator(name, GroupCall::Seek(Seek(marks)))).await?;
+        }
+        Ok(moves)
     }
 
     /// Refused if the group has members.

@@ -1,11 +1,13 @@
-//! The steps of a poll in a group, from any node: look, read, lease, and later commit.
+//! What a poll asks of its group's coordinator, from any node: look, lease, and later commit.
+
+use std::collections::BTreeMap;
 
 use minicbor::{Decode, Encode};
 
-use super::{GroupCall, shard_for};
+use super::{GroupCall, Polling, shard_for};
 use crate::auth::{Operation, Principal};
-use crate::broker::{Broker, Error};
-use crate::groups::leases::{Begin, Finish, Poller, Take};
+use crate::broker::{Broker, Error, Setback, Start};
+use crate::groups::leases::{Begin, Finish, Poller, Stretch, Take};
 use crate::groups::{Catalog, Denial, Slot, check_name};
 use crate::ids::{Offset, PartitionIndex, TopicId};
 
@@ -21,61 +23,76 @@ pub struct Standing {
 }
 
 impl Broker {
-    /// Where the group stands in each of a topic's partitions. A poller that `stays` becomes a
-    /// member, or remains one, and gives back what it had leased.
-    pub async fn look_in_group(
+    /// Where the group stands in each of the topic's partitions. Commits the poll's start where
+    /// it has no offset, so that it stays put between polls. A partition that was added after the
+    /// group began is read from its beginning.
+    pub(super) async fn standings(
         &self,
         who: &Principal,
-        group: &str,
-        topic: TopicId,
-        poller: &Poller,
-        stays: bool,
-    ) -> Result<Vec<Standing>, Error> {
-        self.authorize_in_group(who, Operation::Read, group, [topic])?;
+        polling: &Polling,
+    ) -> Result<Vec<Standing>, Setback> {
+        let Polling { group, topic, .. } = polling;
+        let standings = self.look(who, polling).await?;
+        let unread = standings.iter().filter(|own| own.committed.is_none());
+        let unread = Vec::from_iter(unread.map(|own| own.slot.partition));
+        if unread.is_empty() {
+            return Ok(standings);
+        }
+        let last_known = standings.iter().rfind(|own| own.committed.is_some());
+        let (added, first): (Vec<_>, Vec<_>) = unread.into_iter().partition(|&partition| {
+            partition.0 >= topic.first_partition_count
+                && last_known.is_some_and(|known| known.slot.partition < partition)
+        });
+        let mut marks = self.marks_at(who, topic, first, polling.start).await?;
+        marks.extend(self.marks_at(who, topic, added, Start::Beginning).await?);
+        self.authorize_in_group(who, Operation::Read, group, [topic.id])?;
+        let () = (self.at_coordinator(group, GroupCall::Begin(Begin(marks)))).await?;
+        Ok(self.look(who, polling).await?)
+    }
+
+    /// A poller that stays becomes a member, or remains one, and gives back what it had leased.
+    async fn look(&self, who: &Principal, polling: &Polling) -> Result<Vec<Standing>, Error> {
+        let Polling { group, topic, .. } = polling;
+        self.authorize_in_group(who, Operation::Read, group, [topic.id])?;
         check_name(group)?;
-        poller.check()?;
-        self.at_coordinator(group, GroupCall::Look(topic, poller.clone(), stays))
-            .await
+        polling.poller.check()?;
+        let look = GroupCall::Look(topic.id, polling.poller.clone(), polling.stays);
+        let mut standings: Vec<Standing> = self.at_coordinator(group, look).await?;
+        // Partitions that were added while this poll waited are left to the next.
+        standings.truncate(topic.partitions.len());
+        Ok(standings)
     }
 
-    pub async fn begin_group(
+    pub(super) async fn take_lease(
         &self,
         who: &Principal,
-        group: &str,
-        begin: Begin,
+        polling: &Polling,
+        stretches: Vec<Stretch>,
     ) -> Result<(), Error> {
-        self.authorize_in_group(
-            who,
-            Operation::Read,
-            group,
-            begin.0.iter().map(|it| it.slot.topic),
-        )?;
-        self.at_coordinator(group, GroupCall::Begin(begin)).await
+        let (group, poller) = (&polling.group, polling.poller.clone());
+        self.authorize_in_group(who, Operation::Read, group, [polling.topic.id])?;
+        let take = GroupCall::Take(Take { poller, stretches });
+        self.at_coordinator(group, take).await
     }
 
-    pub async fn take_lease(&self, who: &Principal, group: &str, take: Take) -> Result<(), Error> {
-        self.authorize_in_group(
-            who,
-            Operation::Read,
-            group,
-            take.stretches.iter().map(|it| it.slot.topic),
-        )?;
-        self.at_coordinator(group, GroupCall::Take(take)).await
-    }
-
+    /// Commits all of a lease, or `only` as far as these offsets, and ends it. Returns the offsets.
     pub async fn finish_lease(
         &self,
         who: &Principal,
         group: &str,
-        finish: Finish,
-    ) -> Result<(), Error> {
-        self.authorize_in_group(
-            who,
-            Operation::Read,
-            group,
-            finish.stretches.iter().map(|it| it.slot.topic),
-        )?;
-        self.at_coordinator(group, GroupCall::Finish(finish)).await
+        mut finish: Finish,
+        only: Option<BTreeMap<PartitionIndex, Offset>>,
+    ) -> Result<Vec<(PartitionIndex, Offset)>, Setback> {
+        if let Some(offsets) = only {
+            narrow(&mut finish.stretches, offsets)?;
+        }
+        let stretches = finish.stretches.iter();
+        let topics = stretches.clone().map(|it| it.slot.topic);
+        self.authorize_in_group(who, Operation::Read, group, topics)?;
+        let offsets =
+            Vec::from_iter(stretches.filter_map(|it| Some((it.slot.partition, it.next?))));
+        let () = (self.at_coordinator(group, GroupCall::Finish(finish))).await?;
+        Ok(offsets)
     }
 
     pub(super) async fn look_here(
@@ -112,5 +129,24 @@ impl Broker {
             Ok(each.collect())
         });
         looked.await?
+    }
+}
+
+fn narrow(
+    stretches: &mut [Stretch],
+    mut given: BTreeMap<PartitionIndex, Offset>,
+) -> Result<(), Setback> {
+    for stretch in stretches {
+        let partition = stretch.slot.partition;
+        let [first, last] = [stretch.committed, stretch.next].map(Option::unwrap_or_default);
+        stretch.next = given.remove(&partition);
+        if stretch.next.is_some_and(|it| it < first || last < it) {
+            let why = format!("the lease lets its offset be from {first} to {last}");
+            return Err(Error::InvalidRequest(why).within(partition));
+        }
+    }
+    match given.into_keys().next() {
+        Some(stray) => Err(Error::InvalidRequest("it is not in the lease".into()).within(stray)),
+        None => Ok(()),
     }
 }

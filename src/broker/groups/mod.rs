@@ -1,5 +1,5 @@
-//! Consumer groups. Kafka's `members` find their coordinator themselves. HTTP's `leases` and an
-//! operator's `admin` are taken by any node, and passed on as `calls`.
+//! Consumer groups. Kafka's `members` find their coordinator themselves. HTTP's `polling` for
+//! `leases` and an operator's `admin` are taken by any node, and passed on as `calls`.
 
 mod admin;
 mod calls;
@@ -7,15 +7,16 @@ mod catalog;
 mod leases;
 mod members;
 mod patterns;
+mod polling;
 mod room;
 mod seats;
 
 use std::sync::Arc;
 
-pub use self::admin::{GroupView, Progress};
+pub use self::admin::{GroupView, OffsetMove, Progress};
 pub(super) use self::calls::GroupCall;
-pub use self::leases::Standing;
 pub(super) use self::patterns::Matcher;
+pub use self::polling::{Outside, Polled, Polling, Round};
 pub(super) use self::seats::Seats;
 use super::{Broker, Error};
 use crate::groups::{Action, Applied, Catalog, Coordinator, Request, State};

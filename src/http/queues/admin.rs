@@ -11,7 +11,6 @@ use crate::client::{
 };
 use crate::http::caller::Caller;
 use crate::http::document::{Document, Unread};
-use crate::http::groups::marks_at;
 use crate::http::query::{NoQuery, parse};
 use crate::http::topics::text_of;
 use crate::http::{Failure, Reply};
@@ -129,9 +128,9 @@ pub async fn seek(caller: Caller, name: Path<String>, body: Unread) -> Reply {
     caller.broker.check_worker(&caller.who, &name)?;
     let asked: SeekQueue = body.read(&caller.broker).await?;
     let (to, topic) = (parse("to", &asked.to)?, caller.topic(&asked.topic)?);
-    let partitions = (0..topic.partition_count()).map(PartitionIndex).collect();
-    let marks = marks_at(&caller, &topic, partitions, to).await?;
-    let starts = marks.into_iter().map(|mark| {
+    let partitions = (0..topic.partition_count()).map(PartitionIndex);
+    let marks = caller.broker.marks_at(&caller.who, &topic, partitions, to);
+    let starts = marks.await?.into_iter().map(|mark| {
         let (topic, partition) = (mark.slot.topic, mark.slot.partition);
         (Source { topic, partition }, mark.offset)
     });
