@@ -60,52 +60,31 @@ impl Spare {
         if began_at < *self.rests_until.lock() {
             return subject;
         }
-        let (home, mut returned) = oneshot::channel();
-        let shelf = Arc::new(Mutex::new(Some(Loan(Some((subject, home))))));
-        let waiting = Arc::downgrade(&shelf);
+        let slot = Arc::new(Mutex::new(Some(subject)));
+        let (shared, (end, mut ended)) = (slot.clone(), oneshot::channel::<()>());
         let errand = move || {
-            let loan = shelf.lock().take();
-            if let Some(mut loan) = loan {
-                loan.work_on(work);
+            if let Some(subject) = &mut *shared.lock() {
+                work(subject);
             }
+            drop(end);
         };
-        // An errand that is turned down is dropped, which sends the subject home as it is.
+        // An errand that is turned down is dropped, and so has ended too.
         let _ = (self.errands).try_send(Box::new(errand));
-        let subject = match timeout(self.recalls_after, &mut returned).await {
-            Ok(subject) => subject,
-            Err(_) => {
-                // Whoever holds the lock is about to begin, and may have been set aside.
-                if let Some(shelf) = waiting.upgrade() {
-                    drop(shelf.try_lock().and_then(|mut loan| loan.take()));
-                }
-                returned.await
+        let _ = timeout(self.recalls_after, &mut ended).await;
+        // The lock is only ever tried here, since its holder may have been set aside.
+        let take_back = || slot.try_lock()?.take();
+        let subject = match take_back() {
+            Some(subject) => subject,
+            None => {
+                let _ = ended.await;
+                take_back().expect("an errand that has ended holds no lock")
             }
         };
-        let subject = subject.expect("a loan always comes home");
         let took = began_at.elapsed();
         if took > PATIENCE {
             *self.rests_until.lock() = Instant::now() + took * REST_FACTOR;
         }
         subject
-    }
-}
-
-struct Loan<T>(Option<(T, oneshot::Sender<T>)>);
-
-impl<T> Loan<T> {
-    fn work_on(&mut self, work: fn(&mut T)) {
-        if let Some((subject, _)) = &mut self.0 {
-            work(subject);
-        }
-    }
-}
-
-impl<T> Drop for Loan<T> {
-    fn drop(&mut self) {
-        if let Some((subject, home)) = self.0.take() {
-            // The owner may have gone.
-            let _ = home.send(subject);
-        }
     }
 }
 
@@ -137,6 +116,19 @@ mod tests {
         assert_eq!(spare.offer(0, slowly).await, 0);
         *spare.rests_until.lock() = began_at;
         assert_eq!(spare.offer(0, slowly).await, 1);
+    }
+
+    #[tokio::test]
+    async fn work_that_has_begun_is_awaited_without_blocking_the_caller() {
+        let spare = Spare::start();
+        let (release, held) = mpsc::channel::<()>();
+        let hold = |held: &mut mpsc::Receiver<()>| held.recv().unwrap();
+        // The release comes from the caller's own thread, after the recall.
+        let (_, released) = tokio::join!(spare.offer(held, hold), async {
+            tokio::time::sleep(PATIENCE * 2).await;
+            release.send(())
+        });
+        released.unwrap();
     }
 
     #[tokio::test]
