@@ -10,7 +10,7 @@ use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
 use futures_util::future::{FutureExt, LocalBoxFuture, MaybeDone, maybe_done};
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use tokio::sync::{AcquireError, OwnedSemaphorePermit, Semaphore};
 
 use super::pace::Pace;
@@ -79,13 +79,10 @@ impl Ration {
             self.reader = Some(context.waker().clone());
             return Poll::Pending;
         }
-        let room_bytes = into.remaining().min(most_bytes - self.read_bytes);
-        let mut part = ReadBuf::new(into.initialize_unfilled_to(room_bytes));
-        ready!(Pin::new(stream).poll_read(context, &mut part))?;
-        let count = part.filled().len();
-        into.advance(count);
-        self.read_bytes += count;
-        Poll::Ready(Ok(()))
+        let mut rest = stream.take((most_bytes - self.read_bytes) as u64);
+        let read = Pin::new(&mut rest).poll_read(context, into);
+        self.read_bytes = most_bytes - rest.limit() as usize;
+        read
     }
 
     fn wake(&mut self) {

@@ -20,7 +20,7 @@ use actix_web::dev::{Payload, ServiceRequest, ServiceResponse};
 use actix_web::middleware::Next;
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
-use tokio::io::{AsyncRead, ReadBuf};
+use tokio::io::{AsyncRead, AsyncReadExt, ReadBuf};
 use tokio::time::{Sleep, sleep};
 
 /// With less than a KiB of its first 8 KiB free, actix grows its buffer.
@@ -79,13 +79,10 @@ impl Pace {
         }
         self.has_yielded.set(false);
 
-        let most_bytes = self.left_bytes.get().min(into.remaining());
-        let mut part = ReadBuf::new(into.initialize_unfilled_to(most_bytes));
-        let read = Pin::new(socket).poll_read(context, &mut part);
-        let read_bytes = part.filled().len();
-        into.advance(read_bytes);
-        self.left_bytes.set(self.left_bytes.get() - read_bytes);
-        if read_bytes > 0 && is_idle {
+        let mut portion = socket.take(self.left_bytes.get() as u64);
+        let read = Pin::new(&mut portion).poll_read(context, into);
+        let left_bytes = portion.limit() as usize;
+        if self.left_bytes.replace(left_bytes) > left_bytes && is_idle {
             let mut timer = self.head_timer.borrow_mut();
             timer.get_or_insert_with(|| Box::pin(sleep(self.head_limit)));
         }
@@ -189,7 +186,7 @@ mod tests {
     use actix_web::middleware::from_fn;
     use actix_web::{App, web};
     use futures_util::FutureExt;
-    use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, Join, ReadHalf, WriteHalf, duplex};
+    use tokio::io::{AsyncWriteExt, DuplexStream, Join, ReadHalf, WriteHalf, duplex};
     use tokio::sync::Semaphore;
     use tokio::task::{spawn_local, yield_now};
 
