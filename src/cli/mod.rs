@@ -25,6 +25,7 @@ mod progress;
 mod queue;
 mod quota;
 mod recover;
+mod replace;
 mod secure;
 mod serve;
 mod settings;

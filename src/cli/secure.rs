@@ -1,15 +1,16 @@
 //! `plait secure`.
 
-use std::fs::{DirBuilder, File};
-use std::io::{ErrorKind, Write};
+use std::fs::DirBuilder;
+use std::io::ErrorKind;
 use std::net::IpAddr;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use serde_json::json;
 
 use super::output;
+use super::replace::replace;
 use crate::auth::{Denial, Secret, User};
 use crate::tls::{Authority, Issued};
 
@@ -257,16 +258,7 @@ fn write(path: &Path, text: &str) -> anyhow::Result<()> {
             .recursive(true)
             .mode(0o700)
             .create(path.parent().unwrap_or(path))?;
-        let draft = path.with_extension("new");
-        let _ = std::fs::remove_file(&draft);
-        let mut file = File::options()
-            .write(true)
-            .create_new(true)
-            .mode(0o600)
-            .open(&draft)?;
-        file.write_all(text.as_bytes())?;
-        file.sync_all()?;
-        std::fs::rename(draft, path)
+        replace(path, text, Some(0o600))
     };
     write().with_context(|| format!("cannot write {}", path.display()))
 }

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::{ErrorKind, Write};
+use std::io::ErrorKind;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -12,6 +13,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::credentials::SignIn;
 use crate::cli::Usage;
+use crate::cli::replace::replace;
 use crate::client::NodeUrl;
 use crate::config::nearest;
 
@@ -71,7 +73,10 @@ impl Profiles {
         let mut profiles = Self::read(path)?;
         let result = change(&mut profiles)?;
         let text = format!("{PREAMBLE}{}", toml::to_string(&profiles)?);
-        replace(path, &text).with_context(failure)?;
+        // A link into someone's dotfiles stays a link.
+        let real = path.canonicalize().unwrap_or_else(|_| path.into());
+        let mode = fs::metadata(&real).ok().map(|old| old.mode());
+        replace(&real, &text, mode).with_context(failure)?;
         Ok((profiles, result))
     }
 
@@ -98,19 +103,6 @@ fn lock_folder(path: &Path) -> std::io::Result<File> {
     let folder = File::open(folder)?;
     folder.lock()?;
     Ok(folder)
-}
-
-fn replace(path: &Path, text: &str) -> std::io::Result<()> {
-    // A link into someone's dotfiles stays a link.
-    let path = path.canonicalize().unwrap_or_else(|_| path.into());
-    let draft = path.with_extension("new");
-    let mut file = File::create(&draft)?;
-    if let Ok(old) = fs::metadata(&path) {
-        file.set_permissions(old.permissions())?;
-    }
-    file.write_all(text.as_bytes())?;
-    file.sync_all()?;
-    fs::rename(draft, path)
 }
 
 fn read_urls<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<NodeUrl>, D::Error> {
