@@ -73,15 +73,11 @@ func consumeBack(cluster *system.Cluster, topic system.Topic) ReadBack {
 }
 
 func consume(ctx context.Context, address, stream string, count int64, visit func(int64, []byte) error) error {
-	conn, err := nats.Connect(address, nats.NoReconnect())
+	js, err := system.DialJetStream(address)
 	if err != nil {
 		return err
 	}
-	defer conn.Close()
-	js, err := jetstream.New(conn)
-	if err != nil {
-		return err
-	}
+	defer js.Conn().Close()
 	consumer, err := js.OrderedConsumer(ctx, stream, jetstream.OrderedConsumerConfig{})
 	if err != nil {
 		return err

@@ -132,16 +132,21 @@ func natsLeader(group *jetstream.ClusterInfo, absentee int) (int, error) {
 	return strconv.Atoi(group.Leader)
 }
 
+// DialJetStream opens a connection to one server. The caller closes its Conn.
+func DialJetStream(address string) (jetstream.JetStream, error) {
+	conn, err := nats.Connect(address, nats.NoReconnect())
+	if err != nil {
+		return nil, err
+	}
+	return jetstream.New(conn)
+}
+
 func eachStream(ctx context.Context, node *Node, topics []Topic, do func(context.Context, jetstream.JetStream, string, Partition) error) error {
-	conn, err := nats.Connect(node.Address, nats.NoReconnect())
+	js, err := DialJetStream(node.Address)
 	if err != nil {
 		return err
 	}
-	defer conn.Close()
-	js, err := jetstream.New(conn)
-	if err != nil {
-		return err
-	}
+	defer js.Conn().Close()
 	whole := ctx
 	group, ctx := errgroup.WithContext(whole)
 	group.SetLimit(natsRequestsAtOnce)
