@@ -11,7 +11,7 @@ use crate::client::{Fields, escape, escaped_bytes, escapes_badly, write_fields, 
 use crate::ids::PartitionIndex;
 use crate::record::{BatchError, Extent, Outline, Unfolding, Unpacked};
 
-/// What a connection is handed at a time, and so about the most that it holds without a lease.
+/// About the most that a connection copies at a time, and so holds without a lease.
 pub const CHUNK_BYTES: usize = 64 << 10;
 /// Of a large field. Base64 needs a multiple of three.
 const PIECE_BYTES: usize = 48 << 10;
@@ -71,9 +71,18 @@ impl Body {
         parts.sum::<usize>() + self.source.as_deref().map_or(0, Unfolding::held_bytes)
     }
 
-    /// Empty at the end. It is a copy, since a slice would keep the whole reply alive in the
-    /// connection's buffer.
-    pub fn next_chunk(&mut self) -> Result<Bytes, BatchError> {
+    /// Empty at the end. A long part comes in slices of up to `slice_bytes`, which keep all of it
+    /// alive. The rest is copied together.
+    pub fn next_chunk(&mut self, slice_bytes: usize) -> Result<Bytes, BatchError> {
+        if let Some(Part::Bytes(bytes)) = self.parts.front_mut()
+            && bytes.len() >= PIECE_BYTES
+        {
+            let slice = bytes.split_to(bytes.len().min(slice_bytes));
+            if bytes.is_empty() {
+                self.parts.pop_front();
+            }
+            return Ok(slice);
+        }
         let mut chunk = Vec::with_capacity(CHUNK_BYTES.min(self.total_bytes));
         while chunk.len() < PIECE_BYTES
             && let Some(part) = self.parts.front_mut()

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::{Shutdown, SocketAddr};
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,6 +14,7 @@ use tokio::sync::{Mutex, Semaphore};
 use tokio::time::timeout;
 
 use super::line::{LONG_HEADS, Line, Ration};
+use super::transfer::until_stalled;
 use super::{Failure, Guard, Joined};
 use crate::broker::{Stranger, Strangers};
 use crate::tls::{Holder, Port};
@@ -68,7 +70,7 @@ impl Door {
         let served = async {
             // Boxed, so that a connection does not carry room for it ever after.
             if let Ok((line, client)) = Box::pin(self.meet(socket, stranger)).await {
-                let _ = http.call((line, Some(client))).await;
+                until_stalled(pin!(http.call((line, Some(client))))).await;
             }
         };
         tokio::select! {

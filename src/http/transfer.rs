@@ -1,6 +1,5 @@
 //! Reads bodies and writes replies under leases, and gives up on clients that stall.
 
-use std::cell::RefCell;
 use std::io;
 use std::pin::Pin;
 use std::rc::Rc;
@@ -13,6 +12,7 @@ use actix_web::dev::Payload;
 use actix_web::http::header::{CONTENT_ENCODING, CONTENT_LENGTH};
 use bytes::Bytes;
 use futures_util::StreamExt;
+use tokio::sync::Notify;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout_at};
 
@@ -25,6 +25,24 @@ const UNKNOWN_LENGTH_STEPS: [usize; 2] = [64 << 10, 2 << 20];
 /// Leaves the work that follows the time to fail within ten seconds of the request.
 pub const ROOM_TIMEOUT: Duration = Duration::from_secs(7);
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(60);
+/// A reply of known length goes to the socket uncopied, in writes of this size. Progress is noted
+/// only between them, so larger ones would make a slow client look stalled.
+const WRITE_BYTES: usize = 128 << 10;
+
+tokio::task_local! {
+    /// Tells the connection that is being served to close.
+    static HANG_UP: Rc<Notify>;
+}
+
+/// Serves a connection until it ends, or stalls in an [`Outgoing`] reply.
+pub async fn until_stalled(connection: Pin<&mut impl Future>) {
+    let hang_up = Rc::new(Notify::new());
+    tokio::select! {
+        biased;
+        () = hang_up.notified() => {}
+        _ = HANG_UP.scope(hang_up.clone(), connection) => {}
+    }
+}
 
 /// Waits for a lease, but not for so long that the client would rather be told.
 pub async fn room(lease: impl Future<Output = Lease>) -> Result<Lease, Failure> {
@@ -124,56 +142,46 @@ pub fn charged(broker: &Broker, mut pieces: Vec<Bytes>) -> BoxBody {
     }
 }
 
-/// A reply on its way to a client. If the client stalls while others wait for memory, the rest of
-/// the reply is dropped, and the connection is cut when the client comes back for it.
+/// A reply on its way to a client. If the client stalls while others wait for memory, its
+/// connection is closed. Nothing less would free the reply, since the connection holds a slice.
 pub struct Outgoing {
-    total_bytes: usize,
-    /// `None` once given up.
-    unsent: Rc<RefCell<Option<Unsent>>>,
+    body: Body,
+    lease: Rc<Lease>,
     /// A task of its own, since a blocked connection does not poll its body.
     watchdog: JoinHandle<()>,
 }
 
-struct Unsent {
-    body: Body,
-    lease: Rc<Lease>,
-}
-
 impl Outgoing {
     pub fn new(body: Body, lease: Lease) -> Self {
-        let total_bytes = body.total_bytes();
-        let lease = Rc::new(lease);
-        let unsent = Rc::new(RefCell::new(Some(Unsent {
-            body,
-            lease: lease.clone(),
-        })));
-        let watched = unsent.clone();
+        let (lease, hang_up) = (Rc::new(lease), HANG_UP.get());
+        let watched = lease.clone();
         let watchdog = tokio::task::spawn_local(async move {
-            lease.stalled().await;
-            watched.take();
+            watched.stalled().await;
+            hang_up.notify_one();
         });
         Self {
-            total_bytes,
-            unsent,
+            body,
+            lease,
             watchdog,
         }
     }
+
+    fn next_chunk(&mut self, slice_bytes: usize) -> Option<io::Result<Bytes>> {
+        let chunk = match self.body.next_chunk(slice_bytes) {
+            Ok(chunk) => chunk,
+            Err(error) => return Some(Err(io::Error::other(error))),
+        };
+        self.lease.progress(chunk.len());
+        (!chunk.is_empty()).then_some(Ok(chunk))
+    }
 }
 
+/// As part of a stream, whose chunks the connection copies.
 impl Iterator for Outgoing {
     type Item = io::Result<Bytes>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let mut unsent = self.unsent.borrow_mut();
-        let Some(Unsent { body, lease }) = &mut *unsent else {
-            return Some(Err(io::Error::other("the client read too slowly")));
-        };
-        let chunk = match body.next_chunk() {
-            Ok(chunk) => chunk,
-            Err(error) => return Some(Err(io::Error::other(error))),
-        };
-        lease.progress(chunk.len());
-        (!chunk.is_empty()).then_some(Ok(chunk))
+        self.next_chunk(CHUNK_BYTES)
     }
 }
 
@@ -181,16 +189,38 @@ impl MessageBody for Outgoing {
     type Error = io::Error;
 
     fn size(&self) -> BodySize {
-        BodySize::Sized(self.total_bytes as u64)
+        BodySize::Sized(self.body.total_bytes() as u64)
     }
 
     fn poll_next(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<Option<io::Result<Bytes>>> {
-        Poll::Ready(self.get_mut().next())
+        Poll::Ready(self.get_mut().next_chunk(WRITE_BYTES))
     }
 }
 
 impl Drop for Outgoing {
     fn drop(&mut self) {
         self.watchdog.abort();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::future::pending;
+    use std::pin::pin;
+
+    use super::*;
+
+    #[actix_web::test]
+    async fn a_stalled_reply_ends_its_connection_and_leaves_its_memory_to_the_next() {
+        let (admission, lane_bytes) = (Admission::new(32 << 20, 1), 6 << 20);
+        let lease = admission.reply(lane_bytes).await;
+        let connection = async {
+            let _reply = Outgoing::new(Body::default(), lease);
+            pending::<()>().await;
+        };
+        let served = async { until_stalled(pin!(connection)).await };
+        let both = async { tokio::join!(served, admission.reply(lane_bytes)) };
+        let ended = tokio::time::timeout(Duration::from_secs(30), both).await;
+        assert!(ended.is_ok(), "the connection was left open");
     }
 }
