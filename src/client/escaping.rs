@@ -11,6 +11,14 @@ fn is_plain(run: &[u8]) -> bool {
     !run.iter().fold(false, |any, &byte| any | is_special(byte))
 }
 
+/// How many of the first bytes are surely ASCII that needs no escape.
+pub fn plain_ascii_bytes(bytes: &[u8]) -> usize {
+    let is_other = |byte: u8| is_special(byte) | !byte.is_ascii();
+    let runs = bytes.chunks(RUN_BYTES);
+    let plain = runs.take_while(|run| !run.iter().fold(false, |any, &byte| any | is_other(byte)));
+    plain.map(<[u8]>::len).sum()
+}
+
 /// The letter after the backslash, for a special byte that has one.
 fn letter(byte: u8) -> Option<u8> {
     match byte {

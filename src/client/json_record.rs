@@ -9,7 +9,7 @@ use bytes::Bytes;
 use serde::de::{self, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::escaping::{escape, escaped_bytes, escapes_badly};
+use super::escaping::{escape, escaped_bytes, escapes_badly, plain_ascii_bytes};
 use crate::ids::{Offset, PartitionIndex, Timestamp};
 use crate::record::{MAX_HEADERS, Record};
 
@@ -162,9 +162,12 @@ pub fn write_stored(out: &mut Vec<u8>, partition: PartitionIndex, record: &Recor
     };
     write_fields(out, partition, fields, |out, bytes| {
         let is_bloated = || is_large && escapes_badly(bytes.len(), escaped_bytes(bytes));
-        if str::from_utf8(bytes).is_ok() && !is_bloated() {
+        // Most text is plain throughout, and then one scan shows both that and that it is UTF-8.
+        let (plain, rest) = bytes.split_at(plain_ascii_bytes(bytes));
+        if str::from_utf8(rest).is_ok() && !is_bloated() {
             out.extend_from_slice(b"\":\"");
-            escape(out, bytes);
+            out.extend_from_slice(plain);
+            escape(out, rest);
         } else {
             out.extend_from_slice(b"_base64\":\"");
             out.extend_from_slice(STANDARD.encode(bytes).as_bytes());
@@ -232,7 +235,10 @@ mod tests {
     fn bytes() -> impl Strategy<Value = Bytes> {
         prop_oneof![
             any::<Vec<u8>>().prop_map(Bytes::from),
-            any::<String>().prop_map(Bytes::from)
+            any::<String>().prop_map(Bytes::from),
+            ("[a-z]{0,300}", any::<Vec<u8>>())
+                .prop_map(|(plain, rest)| [plain.into_bytes(), rest].concat().into()),
+            "(?s)[a-z]{0,300}.{0,3}".prop_map(Bytes::from),
         ]
     }
 

@@ -125,7 +125,9 @@ fn check_width(partitions: i32) -> Result<(), Failure> {
 
 impl fmt::Display for Cursor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let bytes = minicbor::to_vec(self).map_err(|_| fmt::Error)?;
+        // A stream spells one for each record, so the buffer is made large enough at once.
+        let mut bytes = Vec::with_capacity(32 + 9 * self.offsets.len());
+        minicbor::encode(self, &mut bytes).map_err(|_| fmt::Error)?;
         f.write_str(&URL_SAFE_NO_PAD.encode(bytes))
     }
 }
