@@ -2,10 +2,14 @@
 //!
 //! A certificate from `peer_ca` makes its holder a node, and one from `tls_client_ca` names a
 //! user. The configurations that rustls is given never change: they look up the current
-//! `material` in each handshake.
+//! `material` in each handshake. rustls shakes hands and derives every key, and a `session` seals
+//! and opens the records.
 
 mod authority;
+mod cipher;
+mod handshake;
 mod material;
+mod session;
 mod stream;
 mod verify;
 
@@ -19,11 +23,11 @@ use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::server::NoServerSessionStorage;
 use rustls::{ClientConfig, ServerConfig};
 use tokio::net::TcpStream;
-use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 pub use authority::{Authority, Issued};
 use material::Material;
 pub use material::provider;
+use session::Session;
 pub use stream::Stream;
 use verify::{NODE_PROTOCOL, Porter};
 
@@ -95,28 +99,33 @@ impl Tls {
     }
 
     /// Shakes hands, if the port has TLS. The caller limits the time.
-    pub async fn accept(&self, port: Port, socket: TcpStream) -> io::Result<Stream> {
+    pub async fn accept(&self, port: Port, mut socket: TcpStream) -> io::Result<Stream> {
         let Some(config) = self.server(port) else {
             return Ok(Stream::Plain(socket));
         };
-        let accepting = TlsAcceptor::from(config.clone()).accept(socket.into());
-        Ok(Stream::secure(Box::pin(accepting).await?.into()))
+        let agreement = Box::pin(handshake::accept(config.clone(), &mut socket)).await?;
+        Ok(Stream::Secure(Box::new(Session::new(socket, agreement))))
     }
 
     /// The same, for a connection to another node's peer port.
-    pub async fn connect(&self, socket: TcpStream) -> io::Result<Stream> {
+    pub async fn connect(&self, mut socket: TcpStream) -> io::Result<Stream> {
         let Some(config) = self.0.as_ref().and_then(|it| it.to_nodes.clone()) else {
             return Ok(Stream::Plain(socket));
         };
         let name = ServerName::from(socket.peer_addr()?.ip());
-        let connecting = TlsConnector::from(config).connect(name, socket.into());
-        Ok(Stream::secure(Box::pin(connecting).await?.into()))
+        let agreement = Box::pin(handshake::connect(config, name, &mut socket)).await?;
+        Ok(Stream::Secure(Box::new(Session::new(socket, agreement))))
     }
 
     /// `chain` is what a client showed in a handshake that passed.
     pub fn holder(&self, chain: Option<&[CertificateDer<'_>]>) -> Option<Holder> {
         self.0.as_ref()?.material.load().holder(chain?)
     }
+}
+
+/// The other end does not speak TLS, or has broken its rules.
+fn broken(why: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, why)
 }
 
 /// Sessions are never resumed, so each connection is judged by the CAs of the moment.
@@ -128,6 +137,7 @@ fn server(porter: Arc<Porter>) -> anyhow::Result<Arc<ServerConfig>> {
     config.ignore_client_order = true;
     config.session_storage = Arc::new(NoServerSessionStorage {});
     config.send_tls13_tickets = 0;
+    config.enable_secret_extraction = true;
     Ok(Arc::new(config))
 }
 
@@ -138,6 +148,7 @@ fn client(porter: Arc<Porter>) -> anyhow::Result<Arc<ClientConfig>> {
         .with_custom_certificate_verifier(porter.clone())
         .with_client_cert_resolver(porter);
     config.resumption = Resumption::disabled();
+    config.enable_secret_extraction = true;
     Ok(Arc::new(config))
 }
 
