@@ -4,6 +4,7 @@
 use std::io;
 
 use aws_lc_rs::aead::{self, Aad, LessSafeKey, UnboundKey};
+use rustls::AlertDescription::{self, BadRecordMac, RecordOverflow, UnexpectedMessage};
 use rustls::crypto::cipher::{Iv, Nonce, make_tls12_aad};
 use rustls::{ConnectionTrafficSecrets as Secrets, ContentType, ProtocolVersion};
 
@@ -16,6 +17,9 @@ pub const MAX_WRAPPING_BYTES: usize = HEADER_BYTES + 256;
 const TAG_BYTES: usize = 16;
 /// With AES in TLS 1.2, each record begins with this much of the end of its nonce.
 const SHOWN_NONCE_BYTES: usize = 8;
+
+/// Why a record is refused: the alert that tells its sender, and the words that tell its reader.
+pub struct Refusal(pub AlertDescription, pub String);
 
 pub struct Cipher {
     key: LessSafeKey,
@@ -79,16 +83,25 @@ impl Cipher {
     }
 
     /// How much room it takes to open a record of this length.
-    pub fn room_bytes(&self, record_bytes: usize) -> io::Result<usize> {
+    pub fn room_bytes(&self, record_bytes: usize) -> Result<usize, Refusal> {
         let most_bytes = MAX_TEXT_BYTES + usize::from(self.is_tls13);
-        (record_bytes.checked_sub(HEADER_BYTES + self.shown_nonce_bytes + TAG_BYTES))
-            .filter(|&bytes| bytes <= most_bytes)
-            .ok_or_else(|| broken(format!("no TLS record can have {record_bytes} bytes")))
+        let least_bytes = HEADER_BYTES + self.shown_nonce_bytes + TAG_BYTES;
+        let alert = match record_bytes.checked_sub(least_bytes) {
+            Some(bytes) if bytes <= most_bytes => return Ok(bytes),
+            Some(_) => RecordOverflow,
+            None => BadRecordMac,
+        };
+        let why = format!("no TLS record can have {record_bytes} bytes");
+        Err(Refusal(alert, why))
     }
 
     /// Opens a whole record into exactly its [room](Self::room_bytes), and returns its kind and
     /// the length of its text.
-    pub fn open(&mut self, record: &[u8], room: &mut [u8]) -> io::Result<(ContentType, usize)> {
+    pub fn open(
+        &mut self,
+        record: &[u8],
+        room: &mut [u8],
+    ) -> Result<(ContentType, usize), Refusal> {
         let (header, rest) = record.split_at(HEADER_BYTES);
         let (shown_nonce, rest) = rest.split_at(self.shown_nonce_bytes);
         let (sealed, tag) = rest.split_at(room.len());
@@ -100,7 +113,7 @@ impl Cipher {
         let nonce = aead::Nonce::assume_unique_for_key(nonce);
         (self.key)
             .open_separate_gather(nonce, vouched, sealed, tag, room)
-            .map_err(|_| broken("a TLS record was changed on its way"))?;
+            .map_err(|_| Refusal(BadRecordMac, "a TLS record was changed on its way".into()))?;
         if !self.is_tls13 {
             return Ok((header[0].into(), room.len()));
         }
@@ -109,7 +122,10 @@ impl Cipher {
             Some(end) if ContentType::from(header[0]) == ContentType::ApplicationData => {
                 Ok((room[end].into(), end))
             }
-            _ => Err(broken("a TLS record is of no known kind")),
+            _ => Err(Refusal(
+                UnexpectedMessage,
+                "a TLS record is of no known kind".into(),
+            )),
         }
     }
 

@@ -22,6 +22,8 @@ use super::cipher::{Cipher, record_bytes};
 
 /// Room for a long chain of certificates. rustls alone would take four times as much.
 const HANDSHAKE_BYTES: usize = 16 << 10;
+/// While it skips early data, rustls goes over all that it has skipped each time it is called.
+const HANDSHAKE_RECORDS: usize = 256;
 const READ_BYTES: usize = 2 << 10;
 
 /// What a handshake leaves.
@@ -37,7 +39,7 @@ pub struct Agreement {
     pub ahead: Vec<u8>,
 }
 
-type NextKey = Result<(u64, ConnectionTrafficSecrets), rustls::Error>;
+pub type NextKey = Result<(u64, ConnectionTrafficSecrets), rustls::Error>;
 
 /// Derives each direction's next key. With TLS 1.2 there is none.
 pub trait Keys: Send + Sync {
@@ -110,16 +112,24 @@ async fn agree(
     // rustls is shown one more record at a time, so that it takes none from after the handshake.
     // Of all that has been read, it has done with `..taken`, and has been shown `..whole`.
     let (mut read, mut taken, mut whole) = (Vec::new(), 0, 0);
+    let mut records = 0;
     while end.is_handshaking() {
         let next = record_bytes(&read[whole..]).map(|bytes| whole + bytes);
         let next = next.filter(|&next| next <= read.len());
         whole = next.unwrap_or(whole);
-        // Part of a record is enough for it to tell that this is not TLS.
-        let shown = next.unwrap_or(read.len());
-        let mut reply = Vec::new();
-        let outcome = step(&mut end, &mut read[..shown], &mut taken, &mut reply);
-        let sent = socket.write_all(&reply).await;
-        outcome.and(sent)?;
+        records += usize::from(next.is_some());
+        if records > HANDSHAKE_RECORDS {
+            let why = format!("its TLS handshake is over {HANDSHAKE_RECORDS} records");
+            return Err(broken(why));
+        }
+        // Part of the first record is enough for it to tell that this is not TLS. After that it
+        // is not called for nothing, since each call uses up some of its patience with early data.
+        if let Some(shown) = next.or((records == 0).then_some(read.len())) {
+            let mut reply = Vec::new();
+            let outcome = step(&mut end, &mut read[..shown], &mut taken, &mut reply);
+            let sent = socket.write_all(&reply).await;
+            outcome.and(sent)?;
+        }
         if next.is_none() {
             read_more(socket, &mut read).await?;
         }

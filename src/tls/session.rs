@@ -13,7 +13,7 @@ use rustls::{AlertDescription, ContentType};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 
 use super::broken;
-use super::cipher::{Cipher, MAX_TEXT_BYTES, MAX_WRAPPING_BYTES, record_bytes};
+use super::cipher::{Cipher, MAX_TEXT_BYTES, MAX_WRAPPING_BYTES, Refusal, record_bytes};
 use super::handshake::{Agreement, Keys};
 
 /// A read from the socket asks for as much as the reader wants, within these.
@@ -29,7 +29,13 @@ const MAX_IDLE_RECORDS: u8 = 32;
 /// The one handshake message that may follow the handshake. The second asks for one in return.
 const KEY_UPDATE: [u8; 5] = [24, 0, 0, 1, 0];
 const KEY_UPDATE_REQUEST: [u8; 5] = [24, 0, 0, 1, 1];
-const CLOSE_NOTIFY: [u8; 2] = [1, 0];
+const WARNING: u8 = 1;
+const FATAL: u8 = 2;
+const CLOSE_NOTIFY: [u8; 2] = [WARNING, 0];
+
+pub fn is_key_update(text: &[u8]) -> bool {
+    text == KEY_UPDATE || text == KEY_UPDATE_REQUEST
+}
 
 /// What is written to it must be flushed. An idle one has no buffer.
 pub struct Session<S> {
@@ -60,6 +66,7 @@ struct Outward {
     /// The other end has asked for a new key.
     owes_key: bool,
     unsent: Bytes,
+    /// After this, nothing more is sealed.
     is_closed: bool,
 }
 
@@ -89,7 +96,7 @@ impl<S> Session<S> {
     }
 
     /// Opens the next record, and says whether it had all arrived.
-    fn open(&mut self, into: &mut ReadBuf<'_>) -> io::Result<bool> {
+    fn open(&mut self, into: &mut ReadBuf<'_>) -> Result<bool, Refusal> {
         let inward = &mut self.inward;
         let unopened = &inward.read[inward.taken..];
         let Some(length) = record_bytes(unopened) else {
@@ -120,29 +127,33 @@ impl<S> Session<S> {
     }
 
     /// Acts on a record that carries no data.
-    fn heed(&mut self, kind: ContentType, text: &[u8]) -> io::Result<()> {
+    fn heed(&mut self, kind: ContentType, text: &[u8]) -> Result<(), Refusal> {
+        let unexpected = |why: &str| Err(Refusal(AlertDescription::UnexpectedMessage, why.into()));
         let inward = &mut self.inward;
         inward.idle_records += 1;
         if inward.idle_records > MAX_IDLE_RECORDS {
-            return Err(broken("it sends TLS records with no data in them"));
+            return unexpected("it sends TLS records with no data in them");
         }
+        let is_tls13 = inward.cipher.is_tls13();
         match (kind, text) {
             (ContentType::ApplicationData, _) => {}
-            (ContentType::Alert, &[_, what]) => match what.into() {
-                AlertDescription::CloseNotify => inward.end = Some(Ok(())),
-                // Java says this before it closes.
-                AlertDescription::UserCanceled => {}
-                what => return Err(broken(rustls::Error::AlertReceived(what))),
+            (ContentType::Alert, &[level, what]) => match (level, what.into()) {
+                (_, AlertDescription::CloseNotify) => inward.end = Some(Ok(())),
+                // Java says this before it closes. TLS 1.3 has no other warning.
+                (WARNING, AlertDescription::UserCanceled) => {}
+                (WARNING, _) if !is_tls13 => {}
+                (_, what) => {
+                    inward.end = Some(Err(rustls::Error::AlertReceived(what).to_string()));
+                    self.outward.is_closed = true;
+                }
             },
-            (ContentType::Handshake, _) if text == KEY_UPDATE || text == KEY_UPDATE_REQUEST => {
-                inward.cipher = Cipher::new(self.keys.next_to_open().map_err(broken)?, true)?;
+            (ContentType::Handshake, _) if is_tls13 && is_key_update(text) => {
+                inward.cipher = (self.keys.next_to_open().map_err(broken))
+                    .and_then(|key| Cipher::new(key, true))
+                    .map_err(|error| Refusal(AlertDescription::InternalError, error.to_string()))?;
                 self.outward.owes_key |= text == KEY_UPDATE_REQUEST;
             }
-            _ => {
-                return Err(broken(
-                    "it sent a TLS message that has no place after a handshake",
-                ));
-            }
+            _ => return unexpected("it sent a TLS message that has no place after a handshake"),
         }
         Ok(())
     }
@@ -209,7 +220,29 @@ impl Inward {
     }
 }
 
-impl<S: AsyncRead + Unpin> Session<S> {
+impl Outward {
+    /// Puts the last record behind whatever is unsent.
+    fn close(&mut self, alert: [u8; 2]) -> io::Result<()> {
+        if !std::mem::replace(&mut self.is_closed, true) {
+            let mut out = self.unsent.to_vec();
+            self.cipher.seal(ContentType::Alert, &alert, &mut out)?;
+            self.unsent = out.into();
+        }
+        Ok(())
+    }
+}
+
+impl<S: AsyncRead + AsyncWrite + Unpin> Session<S> {
+    /// Ends both directions, and tells the other end why if the socket has room.
+    fn refuse(&mut self, context: &mut Context<'_>, Refusal(alert, why): Refusal) {
+        self.inward.end = Some(Err(why));
+        // With bytes unsent a writer may be waiting, and the socket wakes only the last to ask.
+        let is_free = self.outward.unsent.is_empty();
+        if self.outward.close([FATAL, alert.into()]).is_ok() && is_free {
+            let _ = Pin::new(self).poll_flush(context);
+        }
+    }
+
     /// Reads from the socket, for a reader that wants so much. Returns how much came.
     fn poll_fill(&mut self, context: &mut Context<'_>, wanted: usize) -> Poll<io::Result<usize>> {
         let inward = &mut self.inward;
@@ -244,7 +277,7 @@ impl<S: AsyncRead + Unpin> Session<S> {
                 });
             } else {
                 match self.open(into) {
-                    Err(error) => self.inward.end = Some(Err(error.to_string())),
+                    Err(refusal) => self.refuse(context, refusal),
                     Ok(true) => {}
                     // Few clients say goodbye, and frames show by their lengths if they are whole.
                     Ok(false)
@@ -260,7 +293,7 @@ impl<S: AsyncRead + Unpin> Session<S> {
     }
 }
 
-impl<S: AsyncRead + Unpin> AsyncRead for Session<S> {
+impl<S: AsyncRead + AsyncWrite + Unpin> AsyncRead for Session<S> {
     fn poll_read(
         self: Pin<&mut Self>,
         context: &mut Context<'_>,
@@ -317,13 +350,8 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Session<S> {
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         ready!(self.as_mut().poll_flush(context))?;
-        let outward = &mut self.outward;
-        if !std::mem::replace(&mut outward.is_closed, true) {
-            let mut out = Vec::new();
-            (outward.cipher).seal(ContentType::Alert, &CLOSE_NOTIFY, &mut out)?;
-            outward.unsent = out.into();
-            ready!(self.as_mut().poll_flush(context))?;
-        }
+        self.outward.close(CLOSE_NOTIFY)?;
+        ready!(self.as_mut().poll_flush(context))?;
         Pin::new(&mut self.socket).poll_shutdown(context)
     }
 }

@@ -1,13 +1,15 @@
 //! The other end is rustls's own record layer.
 
+use std::io::Write;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use rand::prelude::*;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{PrivateKeyDer, ServerName};
-use rustls::{ClientConfig, RootCertStore, ServerConfig, SupportedCipherSuite};
+use rustls::{ClientConfig, ClientConnection, RootCertStore, ServerConfig, SupportedCipherSuite};
 use tokio::io::{AsyncWriteExt, DuplexStream, duplex};
 use tokio_rustls::client::TlsStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
@@ -27,6 +29,10 @@ fn suites() -> Vec<SupportedCipherSuite> {
 
 fn tls13() -> SupportedCipherSuite {
     rustls::crypto::aws_lc_rs::cipher_suite::TLS13_AES_128_GCM_SHA256
+}
+
+fn tls12() -> SupportedCipherSuite {
+    rustls::crypto::aws_lc_rs::cipher_suite::TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256
 }
 
 fn name() -> ServerName<'static> {
@@ -185,8 +191,7 @@ async fn a_key_is_replaced_when_it_is_worn_or_the_other_end_asks() {
 
 #[tokio::test]
 async fn a_worn_key_ends_a_connection_that_cannot_replace_it() {
-    let older = suites().into_iter().find(|suite| suite.tls13().is_none());
-    let (mut ours, _theirs) = pair(older.unwrap(), 1 << 20).await;
+    let (mut ours, _theirs) = pair(tls12(), 1 << 20).await;
     ours.outward.most_records = 3;
     ours.write_all(b"last").await.unwrap();
     let refusal = ours.write_all(b"more").await.unwrap_err();
@@ -219,7 +224,7 @@ async fn nothing_is_read_from_or_after_a_record_that_was_changed_repeated_or_dro
 async fn records_without_data_are_heeded_or_refused() {
     use ContentType::{Alert, ApplicationData, ChangeCipherSpec, Handshake, Unknown};
     let padded = [&b"hi "[..], &[ApplicationData.into(), 0, 0]].concat();
-    let cases: [(_, &[u8], _, &str, _); 11] = [
+    let cases: [(_, &[u8], _, &str, _); 13] = [
         (ApplicationData, &[], 32, "end", ""),
         (ApplicationData, &[], 33, "", "no data"),
         (Unknown(0), &padded, 2, "hi hi end", ""),
@@ -227,13 +232,23 @@ async fn records_without_data_are_heeded_or_refused() {
         (ApplicationData, &[1; 16_385], 1, "", "16407 bytes"),
         (Alert, &CLOSE_NOTIFY, 1, "", ""),
         (Alert, &[1, 90], 1, "end", ""),
+        (Alert, &[2, 90], 1, "", "UserCanceled"),
+        (Alert, &[1, 100], 1, "", "NoRenegotiation"),
         (Alert, &[2, 80], 1, "", "InternalError"),
         (Alert, &[1], 1, "", "no place"),
         (Handshake, &[24, 0, 0, 1, 2], 1, "", "no place"),
         (ChangeCipherSpec, &[1], 1, "", "no place"),
     ];
-    for (kind, text, times, expected, cause) in cases {
-        let (ours, mut sender) = own_pair(tls13()).await;
+    let older: [(_, &[u8], _, &str, _); 4] = [
+        (Alert, &[1, 100], 32, "end", ""),
+        (Alert, &[1, 100], 33, "", "no data"),
+        (Alert, &[2, 100], 1, "", "NoRenegotiation"),
+        (Handshake, &KEY_UPDATE, 1, "", "no place"),
+    ];
+    let cases = cases.map(|case| (tls13(), case)).into_iter();
+    for (suite, case) in cases.chain(older.map(|case| (tls12(), case))) {
+        let (kind, text, times, expected, cause) = case;
+        let (ours, mut sender) = own_pair(suite).await;
         let mut wire = Vec::from_iter((0..times).flat_map(|_| record(&mut sender, kind, text)));
         wire.extend(record(&mut sender, ApplicationData, b"end"));
         let (heard, error) = hear(ours, sender, &wire).await;
@@ -281,4 +296,128 @@ async fn a_failed_handshake_ends_at_once_and_tells_the_other_end_why() {
         assert_eq!(refusal.kind(), io::ErrorKind::InvalidData);
         assert!(refusal.to_string().contains(cause), "{refusal}");
     }
+}
+
+#[tokio::test]
+async fn a_refused_record_ends_both_directions_and_its_sender_is_told_why() {
+    for suite in [tls12(), tls13()] {
+        for (length, cause) in [(30, "BadRecordMac"), (17_000, "RecordOverflow")] {
+            let (mut ours, mut theirs) = pair(suite, 1 << 20).await;
+            let wire = [&[23, 3, 3][..], &u16::to_be_bytes(length), &[0; 30]].concat();
+            theirs.get_mut().0.write_all(&wire).await.unwrap();
+            assert!(ours.read(&mut [0]).await.is_err());
+            assert!(ours.write_all(b"more").await.is_err());
+            let told = theirs.read(&mut [0]).await.unwrap_err();
+            assert!(told.to_string().contains(cause), "{told}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn nothing_is_sent_after_a_fatal_alert_has_come() {
+    let (mut ours, mut sender) = own_pair(tls13()).await;
+    let alert = record(&mut sender, ContentType::Alert, &[FATAL, 80]);
+    sender.socket.write_all(&alert).await.unwrap();
+    assert!(ours.read(&mut [0]).await.is_err());
+    assert!(ours.write_all(b"more").await.is_err());
+    ours.shutdown().await.unwrap();
+    assert_eq!(sender.socket.read(&mut [0]).await.unwrap(), 0);
+}
+
+#[tokio::test]
+async fn a_writer_that_is_waiting_when_a_record_is_refused_is_still_woken() {
+    let (ours, mut theirs) = pair(tls13(), 20_000).await;
+    let (mut reader, mut writer) = tokio::io::split(ours);
+    writer.write_all(&[7; 100_000]).await.unwrap();
+    let waiting = tokio::spawn(async move { writer.flush().await });
+    tokio::task::yield_now().await;
+    let too_short = [23, 3, 3, 0, 0];
+    theirs.get_mut().0.write_all(&too_short).await.unwrap();
+    assert!(reader.read(&mut [0]).await.is_err());
+
+    let mut heard = Vec::new();
+    let told = tokio::time::timeout(Duration::from_secs(30), theirs.read_to_end(&mut heard));
+    let told = told.await.unwrap().unwrap_err();
+    assert!(told.to_string().contains("BadRecordMac"), "{told}");
+    waiting.await.unwrap().unwrap();
+}
+
+#[tokio::test]
+async fn a_hello_may_come_in_small_records_and_be_asked_for_again() {
+    let ((server, mut client), (here, there)) = (configs(tls13()), duplex(1 << 20));
+    let provider = Arc::new(CryptoProvider {
+        kx_groups: vec![rustls::crypto::aws_lc_rs::kx_group::SECP256R1],
+        ..CryptoProvider::clone(&provider())
+    });
+    let mut choosy = ServerConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_no_client_auth()
+        .with_cert_resolver(server.cert_resolver);
+    choosy.enable_secret_extraction = true;
+    client.max_fragment_size = Some(32);
+    let theirs = TlsConnector::from(Arc::new(client)).connect(name(), there);
+    let (mut ours, mut theirs) = tokio::try_join!(accept(choosy, here), theirs).unwrap();
+    let retried = rustls::HandshakeKind::FullWithHelloRetryRequest;
+    assert_eq!(theirs.get_ref().1.handshake_kind(), Some(retried));
+    theirs.write_all(b"hello").await.unwrap();
+    let mut heard = [0; 5];
+    ours.read_exact(&mut heard).await.unwrap();
+    assert_eq!(&heard, b"hello");
+}
+
+/// A client with a ticket for early data, from another server that had our name before.
+async fn early_client() -> (ServerConfig, ClientConnection) {
+    let ((mut server, mut client), (here, there)) = (configs(tls13()), duplex(1 << 20));
+    let mut former = server.clone();
+    (former.send_tls13_tickets, former.max_early_data_size) = (1, 16 << 10);
+    server.session_storage = Arc::new(rustls::server::NoServerSessionStorage {});
+    client.enable_early_data = true;
+    let client = Arc::new(client);
+    let accepting = TlsAcceptor::from(Arc::new(former)).accept(here);
+    let connecting = TlsConnector::from(client.clone()).connect(name(), there);
+    let (mut former, mut visitor) = tokio::try_join!(accepting, connecting).unwrap();
+    former.shutdown().await.unwrap();
+    assert_eq!(visitor.read(&mut [0]).await.unwrap(), 0);
+    (server, ClientConnection::new(client, name()).unwrap())
+}
+
+async fn send_flight(client: &mut ClientConnection, socket: &mut DuplexStream) {
+    let mut flight = Vec::new();
+    while client.wants_write() {
+        client.write_tls(&mut flight).unwrap();
+    }
+    socket.write_all(&flight).await.unwrap();
+}
+
+#[tokio::test]
+async fn early_data_is_skipped_and_never_read() {
+    let ((server, mut client), (here, mut there)) = (early_client().await, duplex(1 << 20));
+    client.early_data().unwrap().write_all(&[7; 7000]).unwrap();
+    client.writer().write_all(b"later").unwrap();
+    let theirs = async {
+        send_flight(&mut client, &mut there).await;
+        while client.is_handshaking() {
+            let mut room = [0; 1000];
+            let count = there.read(&mut room).await.unwrap();
+            assert!(client.read_tls(&mut &room[..count]).unwrap() > 0);
+            client.process_new_packets().unwrap();
+        }
+        send_flight(&mut client, &mut there).await;
+        there.shutdown().await
+    };
+    let (mut ours, ()) = tokio::try_join!(accept(server, here), theirs).unwrap();
+    let mut heard = String::new();
+    ours.read_to_string(&mut heard).await.unwrap();
+    assert_eq!(heard, "later");
+}
+
+#[tokio::test]
+async fn a_handshake_of_very_many_records_is_refused() {
+    let ((server, mut client), (here, mut there)) = (early_client().await, duplex(1 << 20));
+    send_flight(&mut client, &mut there).await;
+    let empty_records = [23, 3, 3, 0, 0].repeat(3300);
+    there.write_all(&empty_records).await.unwrap();
+    let refusal = accept(server, here).await.err().unwrap();
+    assert!(refusal.to_string().contains("256 records"), "{refusal}");
 }
