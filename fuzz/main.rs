@@ -9,6 +9,7 @@ mod journal;
 mod kafka;
 mod node;
 mod peer;
+mod tls;
 
 use std::ffi::{CString, c_char, c_int};
 use std::path::Path;
@@ -24,9 +25,10 @@ struct Target {
     run: fn(&[u8]) -> bool,
 }
 
-static TARGETS: [Target; 6] = [
+static TARGETS: [Target; 7] = [
     batch::TARGET,
     peer::TARGET,
+    tls::TARGET,
     journal::TARGET,
     cursor::TARGET,
     kafka::TARGET,

@@ -7,6 +7,8 @@
 
 mod authority;
 mod cipher;
+#[doc(hidden)]
+pub mod dry_run;
 mod handshake;
 mod material;
 mod session;
