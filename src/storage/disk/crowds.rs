@@ -4,6 +4,7 @@
 //! One partition is best read entry by entry. When many are read, by one consumer or by several,
 //! each read's neighbours will soon be wanted too.
 
+use std::cmp::Ordering;
 use std::ops::Range;
 
 use parking_lot::Mutex;
@@ -24,9 +25,10 @@ const SLOTS_PER_SEGMENT: u64 = 128;
 pub(super) struct Crowds(Mutex<Vec<(u32, u8)>>);
 
 impl Crowds {
-    /// Counts a read, and returns the stretch round it if that is now worth reading.
-    pub fn note(&self, segment: SegmentId, offset: u64) -> Option<Range<u64>> {
-        let within = offset / STRETCH_BYTES;
+    /// Counts a read, and says what to ask the disk for: that piece, the stretch round it, or
+    /// nothing if the stretch has been asked for.
+    pub fn note(&self, segment: SegmentId, piece: Range<u64>) -> Option<Range<u64>> {
+        let within = piece.start / STRETCH_BYTES;
         let stretch = (segment.0.wrapping_mul(SLOTS_PER_SEGMENT)).wrapping_add(within);
         let mut slots = self.0.lock();
         slots.resize(SLOTS as usize, (0, 0));
@@ -34,8 +36,12 @@ impl Crowds {
         if std::mem::replace(holder, stretch as u32) != stretch as u32 {
             *reads = 0;
         }
-        *reads = (*reads + 1) % AGAIN_AFTER;
-        (*reads == CROWD).then(|| within * STRETCH_BYTES..(within + 1) * STRETCH_BYTES)
+        *reads = *reads % AGAIN_AFTER + 1;
+        match (*reads).cmp(&CROWD) {
+            Ordering::Less => Some(piece),
+            Ordering::Equal => Some(within * STRETCH_BYTES..(within + 1) * STRETCH_BYTES),
+            Ordering::Greater => None,
+        }
     }
 }
 
@@ -46,11 +52,13 @@ mod tests {
     #[test]
     fn a_stretch_is_read_whole_only_once_several_reads_have_fallen_in_it() {
         let crowds = Crowds::default();
-        let far_apart = (0..100).map(|at| crowds.note(SegmentId(7), at * STRETCH_BYTES));
-        assert_eq!(far_apart.flatten().count(), 0);
+        for piece in (0..100).map(|at| at * STRETCH_BYTES..at * STRETCH_BYTES + 9000) {
+            assert_eq!(crowds.note(SegmentId(7), piece.clone()), Some(piece));
+        }
 
-        let close = (1..50).map(|at| crowds.note(SegmentId(8), STRETCH_BYTES + at * 10_000));
-        let whole = Vec::from_iter(close.enumerate().filter_map(|(at, it)| Some((at, it?))));
-        assert_eq!(whole, [(3, STRETCH_BYTES..2 * STRETCH_BYTES)]);
+        let starts = (1..50).map(|at| STRETCH_BYTES + at * 10_000);
+        let asked = starts.filter_map(|start| crowds.note(SegmentId(8), start..start + 9000));
+        let sizes = Vec::from_iter(asked.map(|range| range.end - range.start));
+        assert_eq!(sizes, [9000, 9000, 9000, STRETCH_BYTES]);
     }
 }

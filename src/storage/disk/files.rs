@@ -14,6 +14,7 @@ use rustix::io::Errno;
 
 use super::aligned::{ALIGN_BYTES, Slabs, read_to_heap};
 use super::crowds::Crowds;
+use super::kept_open::KeptOpen;
 use super::rocks::Rocks;
 use super::{Caching, Disk, Index, SegmentFile, SegmentId};
 use crate::storage::error::{DiskError, Result};
@@ -41,6 +42,7 @@ pub struct FileDisk {
     direct: AtomicBool,
     slabs: Slabs,
     crowds: Crowds,
+    cached: KeptOpen,
 }
 
 impl FileDisk {
@@ -58,6 +60,7 @@ impl FileDisk {
             direct: AtomicBool::new(true),
             slabs: Slabs::new(),
             crowds: Crowds::default(),
+            cached: KeptOpen::new(),
         })
     }
 
@@ -129,14 +132,22 @@ impl FileDisk {
         options.open(path)
     }
 
-    fn read_direct(&self, path: &Path, offset: u64, len: usize) -> io::Result<Bytes> {
-        let file = self.open_direct(path, File::options().read(true))?;
+    fn open_cached(&self, id: SegmentId) -> io::Result<Arc<File>> {
+        self.cached.get(id, || File::open(self.path(id)))
+    }
+
+    fn read_cached(&self, id: SegmentId, offset: u64, len: usize) -> io::Result<Bytes> {
+        read_to_heap(&*self.open_cached(id)?, offset, len, 1)
+    }
+
+    fn read_direct(&self, id: SegmentId, offset: u64, len: usize) -> io::Result<Bytes> {
+        let file = self.open_direct(&self.path(id), File::options().read(true))?;
         let skip = (offset % ALIGN_BYTES as u64) as usize;
         let padded_len = (skip + len).next_multiple_of(ALIGN_BYTES);
         match self.slabs.read_at(&file, offset - skip as u64, padded_len) {
             Ok(buffer) => Ok(buffer.slice(skip..skip + len)),
             Err(error) if error.kind() == ErrorKind::InvalidInput => {
-                read_cached(path, offset, len, None)
+                self.read_cached(id, offset, len)
             }
             Err(error) => Err(error),
         }
@@ -188,15 +199,24 @@ impl Disk for FileDisk {
     }
 
     fn read(&self, id: SegmentId, offset: u64, len: usize, caching: Caching) -> Result<Bytes> {
-        let path = self.path(id);
         match caching {
-            Caching::Allowed => read_cached(&path, offset, len, self.crowds.note(id, offset)),
-            Caching::Bypassed => self.read_direct(&path, offset, len),
+            Caching::Allowed => self.read_cached(id, offset, len),
+            Caching::Bypassed => self.read_direct(id, offset, len),
         }
-        .map_err(|error| DiskError::reading(&path, error))
+        .map_err(|error| DiskError::reading(&self.path(id), error))
+    }
+
+    fn expect(&self, id: SegmentId, bytes: Range<u64>) {
+        // The read itself will report what is wrong with the file.
+        if let Some(worth_reading) = self.crowds.note(id, bytes)
+            && let Ok(file) = self.open_cached(id)
+        {
+            read_ahead(&file, worth_reading);
+        }
     }
 
     fn remove_segment(&self, id: SegmentId) -> Result<()> {
+        self.cached.close(id);
         let path = self.path(id);
         if_present(remove_gently(&path)).map_err(|error| DiskError::writing(&path, error))
     }
@@ -268,20 +288,7 @@ impl SegmentFile for OpenSegment {
     }
 }
 
-/// Has the system read `soon` into its cache as well.
-fn read_cached(
-    path: &Path,
-    offset: u64,
-    len: usize,
-    soon: Option<Range<u64>>,
-) -> io::Result<Bytes> {
-    let file = File::open(path)?;
-    if let Some(range) = soon {
-        read_ahead(&file, range);
-    }
-    read_to_heap(&file, offset, len, 1)
-}
-
+/// Has the system begin to read a range into its cache.
 #[cfg(target_os = "linux")]
 fn read_ahead(file: &File, range: Range<u64>) {
     let len = std::num::NonZero::new(range.end - range.start);
@@ -349,6 +356,20 @@ fn if_present(result: io::Result<()>) -> io::Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_segment_that_was_read_is_not_kept_open_once_it_is_removed_or_mistaken_for_another() {
+        let folder = tempfile::tempdir().unwrap();
+        let disk = FileDisk::open(folder.path(), 1 << 20).unwrap();
+        let read = |id| disk.read(SegmentId(id), 0, 1, Caching::Allowed).ok();
+        for id in [1, 65] {
+            fs::write(disk.path(SegmentId(id)), [id as u8]).unwrap();
+        }
+        assert_eq!([1, 65, 1].map(|id| read(id).unwrap()[0]), [1, 65, 1]);
+        fs::hard_link(disk.path(SegmentId(1)), folder.path().join("copy")).unwrap();
+        disk.remove_segment(SegmentId(1)).unwrap();
+        assert_eq!(read(1), None);
+    }
 
     #[test]
     fn removing_a_segment_leaves_a_hard_linked_copy_whole() {

@@ -4,11 +4,13 @@ mod aligned;
 mod batch;
 mod crowds;
 mod files;
+mod kept_open;
 mod memory;
 mod memory_index;
 mod rocks;
 
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -61,6 +63,9 @@ pub trait Disk: Send + Sync {
     /// Reads exactly `len` bytes. One that bypasses the cache may keep up to three blocks more
     /// alive, or one of a few large buffers.
     fn read(&self, id: SegmentId, offset: u64, len: usize, caching: Caching) -> Result<Bytes>;
+
+    /// Says that these bytes are about to be read through the cache. It does not wait for them.
+    fn expect(&self, _id: SegmentId, _bytes: Range<u64>) {}
 
     fn remove_segment(&self, id: SegmentId) -> Result<()>;
 

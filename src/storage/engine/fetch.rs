@@ -93,14 +93,23 @@ pub fn fetch(
 ) -> Result<Vec<Place>> {
     places.sort_unstable_by_key(|&(_, place)| place);
     let open_segment = shared.ledger.lock().position.segment;
-    let mut read = |run: &[(usize, Place)]| {
+    let plan = |run: &[(usize, Place)]| {
         let (first, last) = (run[0].1, run[run.len() - 1].1);
         let len = last.end() - first.offset;
         // The cache reads ahead, and could keep zeros that a direct write is about to replace.
-        let caching = match first.segment < open_segment && len <= MAX_CACHED_BYTES {
-            true => caching,
-            false => Caching::Bypassed,
-        };
+        match first.segment < open_segment && len <= MAX_CACHED_BYTES {
+            true => (first, len, caching),
+            false => (first, len, Caching::Bypassed),
+        }
+    };
+    // The disk then has all the small reads at once, and is waited for only once.
+    for (first, len, caching) in runs(&places).map(plan) {
+        if caching == Caching::Allowed {
+            (shared.disk).expect(first.segment, first.offset..first.offset + len);
+        }
+    }
+    let mut read = |run: &[(usize, Place)]| {
+        let (first, len, caching) = plan(run);
         let bytes = (shared.disk).read(first.segment, first.offset, len as usize, caching)?;
         let wanted: u64 = run.iter().map(|(_, place)| u64::from(place.len)).sum();
         let kept_bytes = match caching {
@@ -119,10 +128,7 @@ pub fn fetch(
     };
 
     let mut lost = Vec::new();
-    let mut rest = &places[..];
-    while !rest.is_empty() {
-        let run;
-        (run, rest) = rest.split_at(neighbours(rest));
+    for run in runs(&places) {
         if !survives(read(run))? {
             for one in run {
                 if run.len() == 1 || !survives(read(&[*one]))? {
@@ -142,6 +148,13 @@ fn survives(read: Result<()>) -> Result<bool> {
         Err(DiskError::Damaged(_)) => Ok(false),
         read => read.map(|()| true),
     }
+}
+
+fn runs(mut places: &[(usize, Place)]) -> impl Iterator<Item = &[(usize, Place)]> {
+    std::iter::from_fn(move || {
+        places.first()?;
+        places.split_off(..neighbours(places))
+    })
 }
 
 /// How many of the first places one read should cover.
