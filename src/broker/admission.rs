@@ -25,7 +25,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rustix::process::{Resource, getrlimit, setrlimit};
+use rustix::process::{Resource, getrlimit};
 use socket2::SockRef;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, oneshot};
 use tokio::time::{Instant, sleep};
@@ -34,6 +34,8 @@ const SMALL_BYTES: usize = 64 << 10;
 const MEDIUM_BYTES: usize = 2 << 20;
 /// The most that [`Admission::reply_up_to`] grants.
 const LARGE_REPLY_BYTES: usize = 8 << 20;
+/// So many runs of requests fill a lane.
+const RUNS_AT_ONCE: usize = 5;
 /// How long a client may move nothing while others wait.
 const PATIENCE: Duration = Duration::from_secs(1);
 /// The same, in a lane that has just closed a stalled client: more are likely in its queue.
@@ -86,8 +88,7 @@ pub struct Pressure {
 }
 
 impl Admission {
-    /// `in_flight_bytes` is the share of the memory budget for requests and replies. Raises the
-    /// process's limit on file descriptors as far as it may.
+    /// `in_flight_bytes` is the share of the memory budget for requests and replies.
     pub fn new(in_flight_bytes: usize, max_connections: usize) -> Self {
         let max_connections = max_connections
             .min(descriptors_for_clients())
@@ -137,6 +138,17 @@ impl Admission {
         self.requests.lane(bytes).try_lease(bytes)
     }
 
+    /// Waits for room for several requests of about this size. Smaller waiters go first.
+    pub async fn request_run(&self, each_bytes: usize) -> Lease {
+        let lane = self.requests.lane(each_bytes);
+        (lane.lease(each_bytes.max(lane.capacity_bytes / RUNS_AT_ONCE))).await
+    }
+
+    /// Whether a request may be [split](Lease::split) from a run: it fits, and is of the same lane.
+    pub fn fits_run(&self, run: &Lease, bytes: usize) -> bool {
+        bytes <= run.bytes && Arc::ptr_eq(&run.lane, self.requests.lane(bytes))
+    }
+
     /// Waits for room for the decoded form of a request, which can far outweigh its bytes.
     pub async fn workspace(&self, bytes: usize) -> Lease {
         self.workspace.lane(bytes).lease(bytes).await
@@ -183,13 +195,7 @@ impl Admission {
 }
 
 fn descriptors_for_clients() -> usize {
-    let mut limit = getrlimit(Resource::Nofile);
-    let soft = limit.current;
-    limit.current = limit.maximum;
-    if setrlimit(Resource::Nofile, limit).is_err() {
-        limit.current = soft;
-    }
-    let limit = limit.current.unwrap_or(u64::MAX);
+    let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
     usize::try_from(limit - RESERVED_DESCRIPTORS.min(limit / 2)).unwrap_or(usize::MAX)
 }
 

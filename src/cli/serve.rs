@@ -40,6 +40,7 @@ impl Serve {
         {
             return Ok(());
         }
+        node::descriptors::prepare();
         if json {
             logging.format = config::LogFormat::Json;
         }

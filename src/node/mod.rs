@@ -4,6 +4,7 @@
 mod arbiters;
 mod assembly;
 mod chores;
+pub mod descriptors;
 mod doorkeeper;
 mod drills;
 mod enrolment;
