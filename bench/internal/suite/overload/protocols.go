@@ -82,9 +82,10 @@ func (kafka) answer(replies *bufio.Reader) (answer, error) {
 
 type jsonLines struct{}
 
-// address takes the nodes in turn, as a load balancer would.
-func (jsonLines) address(cluster *system.Cluster, n int, _ system.Leader) string {
-	return cluster.Nodes[n%system.Size].HTTPAddress
+// address meets the leader one time in three, as a load balancer would. Counting from the leader keeps
+// that so for any number of connections, however the leaders were dealt.
+func (jsonLines) address(cluster *system.Cluster, n int, leader system.Leader) string {
+	return cluster.Nodes[(leader.Node+n)%system.Size].HTTPAddress
 }
 
 func (jsonLines) appendWrite(dst []byte, topic string, partition int32, count int, value func(int) []byte) []byte {

@@ -16,6 +16,9 @@ const (
 	sendBufferBytes = 128 << 10
 	// shortestPause gathers an open loop's small requests into few writes.
 	shortestPause = 50 * time.Millisecond
+	// backloggedPause is for a sender with two pauses' worth of requests unanswered. The node has those
+	// to read, and more writes would only take the cores that it shares with the client.
+	backloggedPause = 250 * time.Millisecond
 )
 
 // pace waits until a sender may write, and returns how many requests.
@@ -54,8 +57,12 @@ func (p schedule) openLoop(ctx context.Context, s *sender) (int64, error) {
 	for {
 		sent := s.sent.Load()
 		next := p.start.Add(time.Duration(float64(sent) / p.perSecond * float64(time.Second)))
-		if time.Since(next) < shortestPause {
-			if err := await.Sleep(ctx, max(time.Until(next), shortestPause)); err != nil {
+		pause := shortestPause
+		if float64(sent-s.settled.Load()) > 2*shortestPause.Seconds()*p.perSecond {
+			pause = backloggedPause
+		}
+		if time.Since(next) < pause {
+			if err := await.Sleep(ctx, max(time.Until(next), pause)); err != nil {
 				return 0, err
 			}
 		}

@@ -11,8 +11,11 @@ import (
 )
 
 const (
-	// ramp is how long a closed loop runs before it is timed. An open one gets four times that.
+	// ramp is how long a closed loop runs before it is timed.
 	ramp = 250 * time.Millisecond
+	// floodRamp lets the sockets fill. Until then the kernel is taking fresh memory for them, which a
+	// virtual machine's host is slow to give.
+	floodRamp = 2500 * time.Millisecond
 	// blockedBytes is how much a node must have left unread in a socket for that to count as blocked.
 	blockedBytes = 32 << 10
 	// greedyReads is how many requests each consumer that never reads sends.
@@ -128,7 +131,7 @@ func (t *trial) flood(ctx context.Context, r *result) error {
 		if err := t.askAndNeverRead(ctx); err != nil {
 			return err
 		}
-		if r.Carried, err = ackRate(ctx, senders, 4*ramp, t.Time); err != nil {
+		if r.Carried, err = ackRate(ctx, senders, floodRamp, t.Time); err != nil {
 			return err
 		}
 		now := time.Now()
