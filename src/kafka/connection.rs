@@ -53,6 +53,7 @@ pub async fn serve(
             parted.unwrap_or(Err(Closed::Idle))
         }
         Err(why) => {
+            inbox.end_run();
             // Queued batches take memory until they are written, so their leases must last as long.
             while !pipeline.solitary && pipeline.running.next().await.is_some() {}
             Err(why)
@@ -71,6 +72,9 @@ async fn exchange<W: AsyncWrite + Unpin + Send + 'static>(
 ) -> Result<Outbox<W>, Closed> {
     let mut requests = pin!(stream::unfold(inbox, |inbox| async move {
         let request = next_request(inbox, shared, who, host).await;
+        if request.is_err() {
+            inbox.end_run();
+        }
         Some(((request, inbox.is_mid_run()), inbox))
     }));
     let mut closing = pin!(shared.closing());
@@ -149,8 +153,14 @@ async fn next_request(
     let start = frame.api.start;
     let call = Call::new(shared, who, host, frame);
     Ok(Some(match start {
-        // Boxed, so that an idle connection does not carry room for it.
-        Start::Produce => Request::Queued(Box::pin(produce::queue(call)).await?),
+        Start::Produce => {
+            // Boxed, so that an idle connection does not carry room for it.
+            let (work, pause) = inbox.wait_for(Box::pin(produce::queue(call))).await?;
+            if !pause.is_zero() {
+                inbox.end_run();
+            }
+            Request::Queued(work)
+        }
         Start::Solitary(answer) => Request::Solitary(answer(call)),
     }))
 }

@@ -15,7 +15,7 @@ use bytes::{Buf, BufMut, Bytes};
 use futures_util::FutureExt;
 use kafka_protocol::messages::ApiKey;
 use tokio::io::{AsyncRead, AsyncReadExt, ReadBuf};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::Closed;
 use super::api::Api;
@@ -128,6 +128,22 @@ impl<R: AsyncRead + Unpin> Inbox<R> {
         self.run.is_some()
     }
 
+    /// Gives back the rest of a run, which nothing would watch if the next frame is not taken soon.
+    pub fn end_run(&mut self) {
+        (self.run, self.is_backlogged) = (None, false);
+    }
+
+    /// Waits for work that comes between two frames, and ends the run if that takes long.
+    pub async fn wait_for<T>(&mut self, mut work: impl Future<Output = T> + Unpin) -> T {
+        if self.is_backlogged {
+            match timeout(BRISK, &mut work).await {
+                Ok(outcome) => return outcome,
+                Err(_) => self.end_run(),
+            }
+        }
+        work.await
+    }
+
     /// Also says whether it had to queue, alone or in a run.
     async fn lease(&mut self, admission: &Admission, bytes: usize) -> (Lease, bool) {
         if self.run.is_none() {
@@ -162,7 +178,7 @@ impl<R: AsyncRead + Unpin> Inbox<R> {
 
     /// Waits for the client to close its side.
     pub async fn discard_the_rest(&mut self) -> Result<(), Closed> {
-        self.run = None;
+        self.end_run();
         while self.read_ahead().await? > 0 {
             self.ahead.clear();
         }
@@ -342,11 +358,33 @@ mod tests {
             client.write_all(late).await.unwrap();
         };
         let both = async { tokio::join!(inbox.next(&settings, &admission), dawdle).0 };
-        let slow = tokio::time::timeout(300 * BRISK, both).await;
+        let slow = timeout(300 * BRISK, both).await;
         assert!(matches!(slow, Ok(Ok(Some(_)))), "it kept its run");
         drop(slow);
         after_queueing(&mut inbox, &admission, SIZE).await;
         assert!(!inbox.is_mid_run());
+    }
+
+    #[tokio::test]
+    async fn a_run_is_given_back_while_a_request_waits_for_something_else() {
+        let (sent, admission) = (
+            whole(208, ApiKey::Produce).repeat(9),
+            Admission::new(128 << 20, 1),
+        );
+        let mut inbox = Inbox::new(&sent[..]);
+        for _ in 0..2 {
+            after_queueing(&mut inbox, &admission, 208).await;
+        }
+        inbox.wait_for(std::future::ready(())).await;
+        assert!(held_bytes(&admission) > 0);
+
+        let until_freed = pin!(async {
+            while held_bytes(&admission) > 0 {
+                sleep(BRISK / 10).await;
+            }
+        });
+        let waited = timeout(300 * BRISK, inbox.wait_for(until_freed)).await;
+        assert!(waited.is_ok(), "it kept its run");
     }
 
     #[tokio::test]

@@ -38,7 +38,8 @@ enum Failure {
 }
 
 /// Checks the request's batches and queues them. What is left is to wait for their outcomes.
-pub async fn queue(mut call: Call) -> Result<Work, Closed> {
+/// Also returns the pause that its reply will begin, if the client is over its quota.
+pub async fn queue(mut call: Call) -> Result<(Work, Duration), Closed> {
     let request: ProduceRequest = call.decode().await?;
     call.await_quota(Direction::Produce).await;
     let sent = request.topic_data.iter().flat_map(|it| &it.partition_data);
@@ -93,7 +94,7 @@ pub async fn queue(mut call: Call) -> Result<Work, Closed> {
         });
         appends.push(async move { queued?.await.map_err(Failure::Broker) });
     }
-    Ok(Box::pin(async move {
+    let work = Box::pin(async move {
         let outcomes = join_all(appends).await;
         fill_in(&call, &mut response, outcomes);
         let reply = match acks {
@@ -101,7 +102,8 @@ pub async fn queue(mut call: Call) -> Result<Work, Closed> {
             _ => call.reply(&response),
         };
         Ok(Reply { pause, ..reply? })
-    }))
+    });
+    Ok((work, pause))
 }
 
 /// `None` if no batch is transactional.
