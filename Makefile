@@ -16,11 +16,11 @@ interop: ## Run other people's clients and tools against Plait
 	@tests/interop/run $(ARGS)
 
 soak: ## Run the long simulations and fault tests
-	@PLAIT_SEEDS=$${PLAIT_SEEDS:-100000} scripts/cargo test --release --locked --test simulation -- --nocapture every_promise
-	@scripts/cargo test --release --locked --test cluster -- --ignored --nocapture --test-threads 1 --skip drills::
-	@scripts/cargo test --release --locked --test cluster -- --ignored --test-threads 2 drills::
-	@scripts/cargo test --release --locked --test faults -- --ignored --skip stability::
-	@scripts/cargo test --release --locked --test faults -- --ignored --test-threads 1 stability::
+	@PLAIT_SEEDS=$${PLAIT_SEEDS:-100000} scripts/cargo test --profile soak --locked --test simulation -- --nocapture every_promise
+	@scripts/cargo test --profile soak --locked --test cluster -- --ignored --nocapture --test-threads 1 --skip drills::
+	@scripts/cargo test --profile soak --locked --test cluster -- --ignored --test-threads 2 drills::
+	@scripts/cargo test --profile soak --locked --test faults -- --ignored --skip stability::
+	@scripts/cargo test --profile soak --locked --test faults -- --ignored --test-threads 1 stability::
 
 fuzz: ## Fuzz each parser for ten minutes
 	@fuzz/run $(ARGS)
