@@ -20,8 +20,8 @@ use crate::storage::{Entry, EntryKind, Portion, Read, ReadError, Seek};
 
 /// Partitions of one fetch that are read at once.
 const READS_AT_ONCE: usize = 8;
-/// A reply of `LARGE_BYTES` is full with less than `SCRAP_BYTES` left. One more partition would
-/// often cost a whole entry from disk, only to find that its batch does not fit.
+/// A reply of `LARGE_BYTES` is full with less than `SCRAP_BYTES` left, or an eighth of its limit.
+/// One more partition would be waited for alone, often only to find that its batch does not fit.
 const LARGE_BYTES: usize = 512 << 10;
 const SCRAP_BYTES: usize = 256 << 10;
 /// A damaged entry is usually repaired from a peer within this many short waits.
@@ -253,7 +253,7 @@ impl Broker {
         let mut results = Vec::with_capacity(wanted.len());
         let whole_bytes = allowance.left_bytes;
         while results.len() < wanted.len() {
-            if allowance.left_bytes < SCRAP_BYTES
+            if allowance.left_bytes < SCRAP_BYTES.max(whole_bytes / 8)
                 && whole_bytes - allowance.left_bytes >= LARGE_BYTES
             {
                 allowance.left_bytes = 0;
