@@ -242,11 +242,11 @@ func (o *options) defineApplications(f *flagSet) {
 	f.DurationVar(&b.WarmJVM, "backlog-warm", 10*time.Second, "backlog: how long Kafka is warmed up; Plait gets a tenth")
 
 	f.choice(&p.Workloads, "workloads", plateau.Workloads, plateau.Workloads, "plateau: which to run")
-	f.IntVar(&p.Steps, "steps", 90, "plateau: how many steps a workload is cut into, each ending in a restart")
+	f.IntVar(&p.Steps, "steps", 180, "plateau: how many steps a workload is cut into, each ending in a restart")
 	f.require(func() bool { return p.Steps >= 6 && p.Steps%3 == 0 }, "-steps must be a multiple of 3, and at least 6")
 	f.size(&p.WrittenBytes, "written", 12<<30, "plateau: the `size` written under retention")
 	f.size(&p.RetainedBytes, "retained", 256<<20, "plateau: the `size` that retention keeps")
-	f.count(&p.Commits, "commits", 30_000_000, "plateau: how many offsets are committed")
+	f.count(&p.Commits, "commits", 60_000_000, "plateau: how many offsets are committed")
 	f.count(&p.Producers, "producers", 3_000_000, "plateau: how many producers come and go")
 
 	f.size(&h.Bytes, "http-bytes", 1<<30, "http: the `size` that each way in writes and reads")

@@ -128,10 +128,14 @@ func (t *trial) flood(ctx context.Context, r *result) error {
 	plan := func(n int) schedule { return schedule{start.Add(stagger * time.Duration(n)), each} }
 	paceOf := func(n int) pace { return plan(n).openLoop }
 	return t.send(ctx, t.Connections, paceOf, func(ctx context.Context, senders []*sender) (err error) {
+		if err := await.Sleep(ctx, floodRamp); err != nil {
+			return err
+		}
+		// Not before, or the nodes would have closed most of them by now.
 		if err := t.askAndNeverRead(ctx); err != nil {
 			return err
 		}
-		if r.Carried, err = ackRate(ctx, senders, floodRamp, t.Time); err != nil {
+		if r.Carried, err = ackRate(ctx, senders, 0, t.Time); err != nil {
 			return err
 		}
 		now := time.Now()
