@@ -22,6 +22,8 @@ type result struct {
 	After   float64 `json:"rate_after"`
 	Offered float64 `json:"rate_offered"`
 	Carried float64 `json:"rate_under_overload"`
+	// WithConsumers is not judged, since their replies are work that the closed loops do not ask for.
+	WithConsumers float64 `json:"rate_with_consumers"`
 
 	// Late counts the requests that were due and unsent at the end, on sockets that were not blocked.
 	Due     int64 `json:"requests_due"`

@@ -33,13 +33,13 @@ func Run(ctx context.Context, plait system.System, o Options) report.Page {
 	page := report.Page{
 		Title: "Overload",
 		Method: fmt.Sprintf("The best of three closed loops gives what the cluster can carry, timed before and after the overload. "+
-			"Twice its highest rate is then offered for %s on a fixed schedule, over %d connections, while %d consumers ask for "+
+			"Twice its highest rate is then offered for %s on a fixed schedule, over %d connections. For half as long again, %d consumers also ask for "+
 			"large replies and never read them. Rates are requests a second. Memory is the peak resident size of the largest "+
 			"node over its whole life, with nothing taken off, and its budget is %.0f MiB.",
 			o.Time, o.Connections, o.Consumers, stats.MiB(o.BudgetBytes)),
 	}
 	table := report.Table{Header: []string{
-		"Requests", "Before", "After", "Offered", "Carried", "Kept", "Blocked sockets", "Refusals", "Peak MiB", "Elections", "Records read back",
+		"Requests", "Before", "After", "Offered", "Carried", "Kept", "With consumers", "Blocked sockets", "Refusals", "Peak MiB", "Elections", "Records read back",
 	}}
 	trials, err := o.found(ctx, plait)
 	defer func() {
@@ -67,7 +67,7 @@ func Run(ctx context.Context, plait system.System, o Options) report.Page {
 		}
 		results = append(results, r)
 		table.Add(w.label, report.Number(r.Before), report.Number(r.After), report.Number(r.Offered), report.Number(r.Carried),
-			report.Share(r.Carried, r.capacity()), fmt.Sprint(r.Blocked), fmt.Sprint(r.Refused),
+			report.Share(r.Carried, r.capacity()), report.Share(r.WithConsumers, r.capacity()), fmt.Sprint(r.Blocked), fmt.Sprint(r.Refused),
 			report.Number(stats.MiB(slices.Max(r.PeakBytes))), fmt.Sprint(r.Elections), fmt.Sprint(r.Records-r.Missing))
 	}
 	page.Tables, page.Data = []report.Table{table}, results

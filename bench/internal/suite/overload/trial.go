@@ -121,21 +121,20 @@ func (t *trial) carry(ctx context.Context, w window, span time.Duration) (rate f
 	return rate, err
 }
 
-// flood offers r.Offered on a schedule, beside consumers that never read.
+// flood offers r.Offered on a schedule, first alone and then beside consumers that never read.
 func (t *trial) flood(ctx context.Context, r *result) error {
 	start, each := time.Now(), r.Offered/float64(t.Connections)
 	stagger := max(shortestPause, time.Duration(float64(time.Second)/each)) / time.Duration(t.Connections)
 	plan := func(n int) schedule { return schedule{start.Add(stagger * time.Duration(n)), each} }
 	paceOf := func(n int) pace { return plan(n).openLoop }
 	return t.send(ctx, t.Connections, paceOf, func(ctx context.Context, senders []*sender) (err error) {
-		if err := await.Sleep(ctx, floodRamp); err != nil {
+		if r.Carried, err = ackRate(ctx, senders, floodRamp, t.Time); err != nil {
 			return err
 		}
-		// Not before, or the nodes would have closed most of them by now.
 		if err := t.askAndNeverRead(ctx); err != nil {
 			return err
 		}
-		if r.Carried, err = ackRate(ctx, senders, 0, t.Time); err != nil {
+		if r.WithConsumers, err = ackRate(ctx, senders, 0, t.Time/2); err != nil {
 			return err
 		}
 		now := time.Now()
