@@ -34,7 +34,7 @@ const SMALL_BYTES: usize = 64 << 10;
 const MEDIUM_BYTES: usize = 2 << 20;
 /// The most that [`Admission::reply_up_to`] grants.
 const LARGE_REPLY_BYTES: usize = 8 << 20;
-/// So many runs of requests fill a lane.
+/// So many runs of small requests fill their lane.
 const RUNS_AT_ONCE: usize = 5;
 /// How long a client may move nothing while others wait.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -138,15 +138,10 @@ impl Admission {
         self.requests.lane(bytes).try_lease(bytes)
     }
 
-    /// Waits for room for several requests of about this size. Smaller waiters go first.
-    pub async fn request_run(&self, each_bytes: usize) -> Lease {
-        let lane = self.requests.lane(each_bytes);
-        (lane.lease(each_bytes.max(lane.capacity_bytes / RUNS_AT_ONCE))).await
-    }
-
-    /// Whether a request may be [split](Lease::split) from a run: it fits, and is of the same lane.
-    pub fn fits_run(&self, run: &Lease, bytes: usize) -> bool {
-        bytes <= run.bytes && Arc::ptr_eq(&run.lane, self.requests.lane(bytes))
+    /// Waits for room for a run of small requests, which are then [split](Lease::split) from it.
+    pub async fn request_run(&self) -> Lease {
+        let lane = self.requests.lane(SMALL_BYTES);
+        lane.lease(lane.capacity_bytes / RUNS_AT_ONCE).await
     }
 
     /// Waits for room for the decoded form of a request, which can far outweigh its bytes.

@@ -1,13 +1,12 @@
 //! Reads a connection's request frames, each under a lease.
 //!
-//! A connection that must queue, and has a backlog of produces, waits for a run of them. Were they
-//! let in singly, each small one would cost a wake-up and a write, and each large one would come
-//! from socket buffers that had gone cold, just when the node is busiest.
+//! A connection that must queue, and has several small produces to send, waits for a run of them.
+//! Were they let in singly, each would cost a wake-up and a write, just when the node is busiest.
 
 use std::future::poll_fn;
 use std::io;
 use std::mem::MaybeUninit;
-use std::pin::{Pin, pin};
+use std::pin::Pin;
 use std::task::{Poll, ready};
 use std::time::Duration;
 
@@ -15,7 +14,7 @@ use bytes::{Buf, BufMut, Bytes};
 use futures_util::FutureExt;
 use kafka_protocol::messages::ApiKey;
 use tokio::io::{AsyncRead, AsyncReadExt, ReadBuf};
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use super::Closed;
 use super::api::Api;
@@ -27,15 +26,14 @@ const SIZE_BYTES: usize = 4;
 const PREFIX_BYTES: usize = 8;
 /// How much is read without a lease. A client that stalls within it holds none.
 const READ_AHEAD_BYTES: usize = 4 << 10;
-const UNLEASED_BYTES: usize = READ_AHEAD_BYTES - SIZE_BYTES;
 /// Charged beside a frame's own bytes, for the state of a request in flight.
 const OVERHEAD_BYTES: usize = 1 << 10;
 /// A produce also has its reply, its timer and its place in a replica.
 const PRODUCE_OVERHEAD_BYTES: usize = 2 << 10;
 /// How much is read before the replicas on the same thread get a turn.
 const TURN_BYTES: usize = 1 << 20;
-/// A client that takes longer over a frame has no run, whose room it would leave unused.
-const BRISK: Duration = Duration::from_millis(100);
+/// How long a run is kept while one of its requests waits for something else.
+const RUN_PATIENCE: Duration = Duration::from_millis(100);
 
 pub struct Frame {
     pub api: &'static Api,
@@ -53,8 +51,6 @@ pub struct Inbox<R> {
     turn_bytes: usize,
     /// What is left of a run's lease. It is kept only while it covers a produce that is in `ahead`.
     run: Option<Lease>,
-    /// The last frame had to queue and came briskly, and a produce is right behind it.
-    is_backlogged: bool,
 }
 
 impl<R: AsyncRead + Unpin> Inbox<R> {
@@ -64,7 +60,6 @@ impl<R: AsyncRead + Unpin> Inbox<R> {
             ahead: Bytes::new(),
             turn_bytes: 0,
             run: None,
-            is_backlogged: false,
         }
     }
 
@@ -100,17 +95,17 @@ impl<R: AsyncRead + Unpin> Inbox<R> {
         };
         checked_size(size as i64, most_bytes)?;
 
-        self.fill(size.min(UNLEASED_BYTES)).await?;
-        let (lease, has_queued) = self.lease(admission, size + overhead_bytes).await;
-        let (bytes, is_brisk) = match size <= self.ahead.len() {
-            true => (self.ahead.split_to(size), true),
-            // Boxed, so that an idle connection does not carry room for it.
-            false => Box::pin(self.read_rest(size, &lease)).await?,
+        self.fill(size.min(READ_AHEAD_BYTES - SIZE_BYTES)).await?;
+        let may_run = is_produce && size < self.ahead.len().min(READ_AHEAD_BYTES);
+        let lease = self.lease(admission, size + overhead_bytes, may_run).await;
+        let bytes = match size <= self.ahead.len() {
+            true => self.ahead.split_to(size),
+            false => self.read_rest(size, &lease).await?,
         };
-        let may_run = is_produce && has_queued && is_brisk;
-        let next_bytes = may_run.then(|| self.next_produce_bytes()).flatten();
-        self.is_backlogged = next_bytes.is_some();
-        (self.run).take_if(|run| !next_bytes.is_some_and(|bytes| admission.fits_run(run, bytes)));
+        self.run = self
+            .run
+            .take()
+            .filter(|run| self.holds_produce_within(run.bytes()));
         if self.ahead.is_empty() {
             self.ahead = Bytes::new();
         }
@@ -130,13 +125,13 @@ impl<R: AsyncRead + Unpin> Inbox<R> {
 
     /// Gives back the rest of a run, which nothing would watch if the next frame is not taken soon.
     pub fn end_run(&mut self) {
-        (self.run, self.is_backlogged) = (None, false);
+        self.run = None;
     }
 
     /// Waits for work that comes between two frames, and ends the run if that takes long.
     pub async fn wait_for<T>(&mut self, mut work: impl Future<Output = T> + Unpin) -> T {
-        if self.is_backlogged {
-            match timeout(BRISK, &mut work).await {
+        if self.is_mid_run() {
+            match timeout(RUN_PATIENCE, &mut work).await {
                 Ok(outcome) => return outcome,
                 Err(_) => self.end_run(),
             }
@@ -144,36 +139,36 @@ impl<R: AsyncRead + Unpin> Inbox<R> {
         work.await
     }
 
-    /// Also says whether it had to queue, alone or in a run.
-    async fn lease(&mut self, admission: &Admission, bytes: usize) -> (Lease, bool) {
-        if self.run.is_none() {
+    async fn lease(&mut self, admission: &Admission, bytes: usize, may_run: bool) -> Lease {
+        if may_run && self.run.is_none() {
             if let Some(lease) = admission.try_request(bytes) {
-                return (lease, false);
+                return lease;
             }
-            if self.is_backlogged {
-                self.run = Some(admission.request_run(bytes).await);
-            }
+            self.run = Some(admission.request_run().await);
         }
-        match self.run.as_mut().and_then(|run| run.split(bytes)) {
-            Some(lease) => (lease, true),
-            None => (admission.request(bytes).await, true),
+        if let Some(lease) = self.run.as_mut().and_then(|run| run.split(bytes)) {
+            return lease;
         }
+        self.end_run();
+        admission.request(bytes).await
     }
 
-    /// What the next frame costs, if it is a produce that has arrived as far as its lease.
-    fn next_produce_bytes(&mut self) -> Option<usize> {
-        let arrived = |ahead: &[u8]| {
-            let (size, rest) = ahead.split_first_chunk()?;
-            let size = u32::from_be_bytes(*size) as usize;
-            (rest.len() >= size.min(UNLEASED_BYTES)).then_some(size)
+    /// Whether the next frame is a produce that has arrived whole, and costs no more than this.
+    fn holds_produce_within(&mut self, bytes: usize) -> bool {
+        let whole_size = |ahead: &[u8]| {
+            let size = ahead
+                .first_chunk()
+                .map(|size| u32::from_be_bytes(*size) as usize);
+            size.filter(|&size| size <= ahead.len() - SIZE_BYTES)
         };
-        if arrived(&self.ahead).is_none() {
+        if whole_size(&self.ahead).is_none() && self.ahead.len() < READ_AHEAD_BYTES {
             // A socket that has failed says so again, or ends, at the next read.
             let _ = self.read_ahead().now_or_never();
         }
-        let size = arrived(&self.ahead)?;
         let key = (ApiKey::Produce as i16).to_be_bytes();
-        (self.ahead[SIZE_BYTES..].starts_with(&key)).then_some(size + PRODUCE_OVERHEAD_BYTES)
+        whole_size(&self.ahead).is_some_and(|size| {
+            size + PRODUCE_OVERHEAD_BYTES <= bytes && self.ahead[SIZE_BYTES..].starts_with(&key)
+        })
     }
 
     /// Waits for the client to close its side.
@@ -205,9 +200,7 @@ impl<R: AsyncRead + Unpin> Inbox<R> {
         })
     }
 
-    /// Also says whether it came briskly.
-    async fn read_rest(&mut self, size: usize, lease: &Lease) -> Result<(Bytes, bool), Closed> {
-        let (mut patience, mut is_brisk) = (pin!(sleep(BRISK)), true);
+    async fn read_rest(&mut self, size: usize, lease: &Lease) -> Result<Bytes, Closed> {
         let mut frame = Vec::with_capacity(size);
         frame.extend_from_slice(&std::mem::take(&mut self.ahead));
         while frame.len() < size {
@@ -220,10 +213,6 @@ impl<R: AsyncRead + Unpin> Inbox<R> {
             let read_bytes = tokio::select! {
                 biased;
                 read = self.reader.read_buf(&mut space) => read?,
-                () = &mut patience, if is_brisk => {
-                    (self.run, is_brisk) = (None, false);
-                    continue;
-                }
                 () = lease.stalled() => return Err(Closed::Stalled),
             };
             if read_bytes == 0 {
@@ -232,7 +221,7 @@ impl<R: AsyncRead + Unpin> Inbox<R> {
             lease.progress(read_bytes);
             self.turn_bytes += read_bytes;
         }
-        Ok((frame.into(), is_brisk))
+        Ok(frame.into())
     }
 }
 
@@ -289,101 +278,58 @@ mod tests {
         }
     }
 
-    fn whole(size: usize, key: ApiKey) -> Vec<u8> {
-        [frame(size as i32, key, 9), vec![0; size - PREFIX_BYTES]].concat()
+    fn whole(key: ApiKey) -> Vec<u8> {
+        [frame(208, key, 9), vec![0; 200]].concat()
     }
 
     fn held_bytes(admission: &Admission) -> usize {
         admission.pressures()[0].1.held_bytes
     }
 
-    /// Reads a frame of about this size, which first has to queue behind a full lane.
-    async fn after_queueing(
-        inbox: &mut Inbox<impl AsyncRead + Unpin>,
-        admission: &Admission,
-        size: usize,
-    ) -> Frame {
-        let full = Vec::from_iter(std::iter::from_fn(|| admission.try_request(size)));
+    /// Reads a small frame, which first has to queue behind a full lane.
+    async fn after_queueing(inbox: &mut Inbox<&[u8]>, admission: &Admission) -> Frame {
+        let full = Vec::from_iter(std::iter::from_fn(|| admission.try_request(1000)));
         let settings = Settings::default();
         let (frame, ()) = tokio::join!(inbox.next(&settings, admission), async { drop(full) });
         frame.unwrap().unwrap()
     }
 
     #[tokio::test]
-    async fn a_backlog_of_produces_is_let_in_as_a_run_which_keeps_nothing_spare() {
+    async fn small_produces_that_must_queue_are_let_in_as_a_run_which_keeps_nothing_spare() {
         let (settings, admission) = (Settings::default(), Admission::new(128 << 20, 1));
-        for (size, count, other_lane) in [(208, 30, 100_000), (100_000, 4, 208)] {
-            for after in [
-                whole(size, ApiKey::Metadata),
-                whole(other_lane, ApiKey::Produce),
-                frame(size as i32, ApiKey::Produce, 9),
-                Vec::new(),
-            ] {
-                let sent = [whole(size, ApiKey::Produce).repeat(1 + count), after].concat();
-                let mut inbox = Inbox::new(&sent[..]);
-                after_queueing(&mut inbox, &admission, size).await;
-                assert!(!inbox.is_mid_run(), "it was not known to have more");
-
-                let mut frames = vec![after_queueing(&mut inbox, &admission, size).await];
-                while inbox.is_mid_run() {
-                    frames.extend(inbox.next(&settings, &admission).await.unwrap());
-                }
-                assert_eq!(frames.len(), count);
-                assert_eq!(
-                    held_bytes(&admission),
-                    count * (size + PRODUCE_OVERHEAD_BYTES)
-                );
+        for after in [
+            whole(ApiKey::Metadata),
+            frame(208, ApiKey::Produce, 9),
+            Vec::new(),
+        ] {
+            let sent = [whole(ApiKey::Produce).repeat(30), after].concat();
+            let mut inbox = Inbox::new(&sent[..]);
+            let mut frames = vec![after_queueing(&mut inbox, &admission).await];
+            while inbox.is_mid_run() {
+                frames.extend(inbox.next(&settings, &admission).await.unwrap());
             }
+            assert_eq!(frames.len(), 30);
+            assert_eq!(held_bytes(&admission), 30 * (208 + PRODUCE_OVERHEAD_BYTES));
         }
-    }
-
-    #[tokio::test]
-    async fn a_client_that_slows_down_loses_its_run_and_gets_no_other() {
-        const SIZE: usize = 100_000;
-        let (settings, admission) = (Settings::default(), Admission::new(128 << 20, 1));
-        let sent = whole(SIZE, ApiKey::Produce).repeat(5);
-        let (early, late) = sent.split_at(2 * SIZE + SIZE / 2);
-        let (mut client, server) = tokio::io::duplex(1 << 20);
-        client.write_all(early).await.unwrap();
-        let mut inbox = Inbox::new(server);
-        for _ in 0..2 {
-            after_queueing(&mut inbox, &admission, SIZE).await;
-        }
-        assert!(held_bytes(&admission) > 10 * SIZE);
-
-        let dawdle = async {
-            while held_bytes(&admission) > 2 * SIZE {
-                sleep(BRISK / 10).await;
-            }
-            client.write_all(late).await.unwrap();
-        };
-        let both = async { tokio::join!(inbox.next(&settings, &admission), dawdle).0 };
-        let slow = timeout(300 * BRISK, both).await;
-        assert!(matches!(slow, Ok(Ok(Some(_)))), "it kept its run");
-        drop(slow);
-        after_queueing(&mut inbox, &admission, SIZE).await;
-        assert!(!inbox.is_mid_run());
     }
 
     #[tokio::test]
     async fn a_run_is_given_back_while_a_request_waits_for_something_else() {
         let (sent, admission) = (
-            whole(208, ApiKey::Produce).repeat(9),
+            whole(ApiKey::Produce).repeat(9),
             Admission::new(128 << 20, 1),
         );
         let mut inbox = Inbox::new(&sent[..]);
-        for _ in 0..2 {
-            after_queueing(&mut inbox, &admission, 208).await;
-        }
+        after_queueing(&mut inbox, &admission).await;
         inbox.wait_for(std::future::ready(())).await;
         assert!(held_bytes(&admission) > 0);
 
-        let until_freed = pin!(async {
+        let until_freed = std::pin::pin!(async {
             while held_bytes(&admission) > 0 {
-                sleep(BRISK / 10).await;
+                tokio::time::sleep(RUN_PATIENCE / 10).await;
             }
         });
-        let waited = timeout(300 * BRISK, inbox.wait_for(until_freed)).await;
+        let waited = timeout(300 * RUN_PATIENCE, inbox.wait_for(until_freed)).await;
         assert!(waited.is_ok(), "it kept its run");
     }
 
