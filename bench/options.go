@@ -166,13 +166,13 @@ func (o *options) defineLoad(f *flagSet) (finish func()) {
 	f.DurationVar(&t.Warm, "warm", time.Second, "table, throughput: how long Plait and NATS are warmed up")
 	f.DurationVar(&t.WarmJVM, "warm-jvm", 20*time.Second, "table, throughput: how long Kafka is warmed up")
 	f.DurationVar(&t.DiskTime, "disk-time", time.Second, "table, throughput: how long the disk's limit is measured; 0 skips it")
-	f.count(&t.Rounds, "rounds", 3, "table, throughput: how many times each system is measured, in turn")
+	f.count(&t.Rounds, "rounds", 3, "table, throughput, overload: how many times each system is measured, in turn")
 	f.span(&o.steady.Time, "steady-time", 10*time.Minute, "steady: how long the load lasts")
 	return func() {
 		shape.RecordBytes = int(recordBytes)
 		t.Shape, o.steady.Shape, o.steady.TopicBytes = shape, shape, t.MaxBytes
 		o.backlog.Shape, o.plateau.Shape, o.http.Shape = shape, shape, shape
-		t.FillerBytes = o.backlog.FillerBytes
+		t.FillerBytes, o.overload.Rounds = o.backlog.FillerBytes, t.Rounds
 	}
 }
 
@@ -258,7 +258,7 @@ func (o *options) defineApplications(f *flagSet) {
 func (o *options) defineStrain(f *flagSet) {
 	v := &o.overload
 	f.choice(&v.Loads, "overloads", overload.Loads(), overload.Loads(), "overload: which requests to send")
-	f.span(&v.Time, "overload-time", 5*time.Second, "overload: how long twice the load is timed")
+	f.span(&v.Time, "overload-time", 2*time.Second, "overload: how long twice the load is timed")
 	f.count(&v.Connections, "overload-connections", 768, "overload: how many connections offer it")
 	f.IntVar(&v.Consumers, "overload-consumers", 96, "overload: how many consumers never read")
 	f.size(&v.BudgetBytes, "memory-budget", 384<<20, "overload: the `size` of the nodes' memory_budget, if PLAIT_MEMORY_BUDGET changes it")

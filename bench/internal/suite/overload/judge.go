@@ -42,7 +42,22 @@ type result struct {
 
 func (r result) capacity() float64 { return (r.Before + r.After) / 2 }
 
-// faults says which promises were broken.
+// slowdown judges the rounds of one load by their median, since a closed loop alone can vary by more
+// than the overload may cost.
+func slowdown(rounds []result) error {
+	var shares []float64
+	for _, r := range rounds {
+		shares = append(shares, r.Carried/r.capacity())
+	}
+	slices.Sort(shares)
+	// Of two in the middle, the lower.
+	if kept := shares[(len(shares)-1)/2]; kept < leastKept {
+		return fmt.Errorf("throughput fell to %s", report.Share(kept, 1))
+	}
+	return nil
+}
+
+// faults says which of the promises that hold in every round were broken.
 func (r result) faults(budgetBytes int64) (faults []string) {
 	check := func(holds bool, format string, args ...any) {
 		if !holds {
@@ -53,7 +68,7 @@ func (r result) faults(budgetBytes int64) (faults []string) {
 	check(float64(r.Late) <= mostLate*float64(r.Due), "the client fell behind by %d of %d requests, so the load was not offered", r.Late, r.Due)
 	check(r.Blocked > 0 || r.Refused > 0, "nothing pushed back: no socket was blocked, and no request refused")
 	check(r.Dropped == 0, "%d producers were cut off without an answer", r.Dropped)
-	check(r.Carried > 0 && r.Carried >= leastKept*r.capacity(), "throughput fell to %s", report.Share(r.Carried, r.capacity()))
+	check(r.Carried > 0, "nothing was carried")
 	check(peak <= budgetBytes, "a node's memory reached %.0f MiB, with a budget of %.0f", stats.MiB(peak), stats.MiB(budgetBytes))
 	check(r.Elections == 0 && r.EpochsPassed == 0, "%d elections were won, and %d leader epochs passed", r.Elections, r.EpochsPassed)
 	check(r.Missing == 0, "%d of %d acknowledged records could not be read back", r.Missing, r.Records)

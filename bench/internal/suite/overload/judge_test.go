@@ -14,7 +14,7 @@ func TestEachPromiseCanBeBroken(t *testing.T) {
 		"not offered":         func(r *result) { r.Late = 101 },
 		"nothing pushed back": func(r *result) { r.Blocked = 0 },
 		"cut off":             func(r *result) { r.Dropped = 1 },
-		"fell to 89%":         func(r *result) { r.Carried = 89 },
+		"nothing was carried": func(r *result) { r.Carried = 0 },
 		"reached 385 MiB":     func(r *result) { r.PeakBytes[1] = 385 << 20 },
 		"1 elections":         func(r *result) { r.Elections = 1 },
 		"1 leader epochs":     func(r *result) { r.EpochsPassed = 1 },
@@ -25,6 +25,24 @@ func TestEachPromiseCanBeBroken(t *testing.T) {
 		faults := r.faults(budget)
 		if len(faults) != min(1, len(complaint)) || !strings.Contains(strings.Join(faults, ""), complaint) {
 			t.Errorf("wanted %q, and got %q", complaint, faults)
+		}
+	}
+}
+
+func TestThroughputIsJudgedByTheMedianRound(t *testing.T) {
+	judge := func(carried ...float64) error {
+		var rounds []result
+		for _, rate := range carried {
+			rounds = append(rounds, result{Before: 110, After: 90, Carried: rate})
+		}
+		return slowdown(rounds)
+	}
+	if err := judge(95, 70, 91); err != nil {
+		t.Error(err)
+	}
+	for _, err := range []error{judge(89), judge(150, 89), judge(89, 150, 70)} {
+		if err == nil || !strings.Contains(err.Error(), "fell to 89%") {
+			t.Errorf("got %v", err)
 		}
 	}
 }

@@ -19,7 +19,8 @@ const foundingTime = 11500 * time.Millisecond
 
 // Options are the suite's flags.
 type Options struct {
-	Loads []string
+	Loads  []string
+	Rounds int
 	// Time is how long the overload is timed. The closed loops take one and a half times that.
 	Time        time.Duration
 	Connections int
@@ -28,7 +29,7 @@ type Options struct {
 	BudgetBytes int64
 }
 
-// Run tries each workload on a fresh cluster. A broken promise is a failure.
+// Run tries each workload on a fresh cluster, once in each round. A broken promise is a failure.
 func Run(ctx context.Context, plait system.System, o Options) report.Page {
 	page := report.Page{
 		Title: "Overload",
@@ -41,6 +42,28 @@ func Run(ctx context.Context, plait system.System, o Options) report.Page {
 	table := report.Table{Header: []string{
 		"Requests", "Before", "After", "Offered", "Carried", "Kept", "With consumers", "Blocked sockets", "Refusals", "Peak MiB", "Elections", "Records read back",
 	}}
+	results := map[string][]result{}
+	for range o.Rounds {
+		page.Failures = append(page.Failures, o.round(ctx, plait, results)...)
+	}
+	for _, w := range workloads {
+		for _, r := range results[w.name] {
+			table.Add(w.label, report.Number(r.Before), report.Number(r.After), report.Number(r.Offered), report.Number(r.Carried),
+				report.Share(r.Carried, r.capacity()), report.Share(r.WithConsumers, r.capacity()), fmt.Sprint(r.Blocked), fmt.Sprint(r.Refused),
+				report.Number(stats.MiB(slices.Max(r.PeakBytes))), fmt.Sprint(r.Elections), fmt.Sprint(r.Records-r.Missing))
+		}
+		if rounds := results[w.name]; len(rounds) > 0 {
+			if err := slowdown(rounds); err != nil {
+				page.Failures = append(page.Failures, fmt.Errorf("%s: %w", w.label, err))
+			}
+		}
+	}
+	page.Tables, page.Data = []report.Table{table}, results
+	return page
+}
+
+// round adds one result for each workload that it could measure.
+func (o Options) round(ctx context.Context, plait system.System, results map[string][]result) (failures []error) {
 	trials, err := o.found(ctx, plait)
 	defer func() {
 		for _, t := range trials {
@@ -48,10 +71,8 @@ func Run(ctx context.Context, plait system.System, o Options) report.Page {
 		}
 	}()
 	if err != nil {
-		page.Failures = []error{err}
-		return page
+		return []error{err}
 	}
-	var results []result
 	for len(trials) > 0 {
 		t := trials[0]
 		w, r := t.workload, result{Load: t.name}
@@ -59,19 +80,15 @@ func Run(ctx context.Context, plait system.System, o Options) report.Page {
 		t.cluster.Close()
 		trials[0], trials = nil, trials[1:]
 		if err != nil {
-			page.Failures = append(page.Failures, fmt.Errorf("%s: %w", w.label, err))
+			failures = append(failures, fmt.Errorf("%s: %w", w.label, err))
 			continue
 		}
 		for _, fault := range r.faults(o.BudgetBytes) {
-			page.Failures = append(page.Failures, fmt.Errorf("%s: %s", w.label, fault))
+			failures = append(failures, fmt.Errorf("%s: %s", w.label, fault))
 		}
-		results = append(results, r)
-		table.Add(w.label, report.Number(r.Before), report.Number(r.After), report.Number(r.Offered), report.Number(r.Carried),
-			report.Share(r.Carried, r.capacity()), report.Share(r.WithConsumers, r.capacity()), fmt.Sprint(r.Blocked), fmt.Sprint(r.Refused),
-			report.Number(stats.MiB(slices.Max(r.PeakBytes))), fmt.Sprint(r.Elections), fmt.Sprint(r.Records-r.Missing))
+		results[w.name] = append(results[w.name], r)
 	}
-	page.Tables, page.Data = []report.Table{table}, results
-	return page
+	return failures
 }
 
 // found starts all the clusters first, so that they wait out their founding together.
