@@ -305,9 +305,15 @@ mod tests {
             let sent = [whole(ApiKey::Produce).repeat(30), after].concat();
             let mut inbox = Inbox::new(&sent[..]);
             let mut frames = vec![after_queueing(&mut inbox, &admission).await];
+
+            let others = Vec::from_iter(std::iter::from_fn(|| admission.try_request(1000)));
+            let mut rival = Box::pin(admission.request_run());
+            assert!(rival.as_mut().now_or_never().is_none());
             while inbox.is_mid_run() {
-                frames.extend(inbox.next(&settings, &admission).await.unwrap());
+                let next = inbox.next(&settings, &admission).now_or_never();
+                frames.extend(next.expect("a run does not queue again").unwrap());
             }
+            drop((rival, others));
             assert_eq!(frames.len(), 30);
             assert_eq!(held_bytes(&admission), 30 * (208 + PRODUCE_OVERHEAD_BYTES));
         }

@@ -56,9 +56,13 @@ mod tests {
             assert_eq!(crowds.note(SegmentId(7), piece.clone()), Some(piece));
         }
 
-        let starts = (1..50).map(|at| STRETCH_BYTES + at * 10_000);
-        let asked = starts.filter_map(|start| crowds.note(SegmentId(8), start..start + 9000));
-        let sizes = Vec::from_iter(asked.map(|range| range.end - range.start));
-        assert_eq!(sizes, [9000, 9000, 9000, STRETCH_BYTES]);
+        let piece = |at: u64| STRETCH_BYTES + at * 10_000..STRETCH_BYTES + at * 10_000 + 9000;
+        let close = (1..50).map(|at| crowds.note(SegmentId(8), piece(at)));
+        let asked = Vec::from_iter(close.enumerate().filter_map(|(at, it)| Some((at, it?))));
+        let whole = STRETCH_BYTES..2 * STRETCH_BYTES;
+        assert_eq!(
+            asked,
+            [(0, piece(1)), (1, piece(2)), (2, piece(3)), (3, whole)]
+        );
     }
 }
