@@ -133,12 +133,12 @@ func natsLeader(group *jetstream.ClusterInfo, absentee int) (int, error) {
 }
 
 // DialJetStream opens a connection to one server. The caller closes its Conn.
-func DialJetStream(address string) (jetstream.JetStream, error) {
+func DialJetStream(address string, options ...jetstream.JetStreamOpt) (jetstream.JetStream, error) {
 	conn, err := nats.Connect(address, nats.NoReconnect())
 	if err != nil {
 		return nil, err
 	}
-	return jetstream.New(conn)
+	return jetstream.New(conn, options...)
 }
 
 func eachStream(ctx context.Context, node *Node, topics []Topic, do func(context.Context, jetstream.JetStream, string, Partition) error) error {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"time"
 
-	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"plait/bench/internal/await"
@@ -21,12 +20,12 @@ type natsQueue struct {
 }
 
 func connectNATS(ctx context.Context, address string) (jetstream.JetStream, error) {
-	conn, err := nats.Connect(address, nats.NoReconnect())
+	js, err := system.DialJetStream(address, jetstream.WithDefaultTimeout(patience))
 	if err != nil {
 		return nil, err
 	}
-	context.AfterFunc(ctx, conn.Close)
-	return jetstream.New(conn, jetstream.WithDefaultTimeout(patience))
+	context.AfterFunc(ctx, js.Conn().Close)
+	return js, nil
 }
 
 func openNATS(ctx context.Context, cluster *system.Cluster, name string) (queue, error) {
