@@ -55,6 +55,7 @@ impl Reception {
 /// A SCRAM exchange that waits for the client's proof.
 pub struct Scram {
     pub challenge: Challenge,
+    name: String,
     claim: Claim,
 }
 
@@ -65,6 +66,13 @@ struct Claim {
     credential: Arc<Credential>,
 }
 
+impl Claim {
+    /// `None` if the credential is a decoy.
+    fn stored(&self) -> Option<&Arc<Credential>> {
+        self.user.as_ref()?.credentials.get(&self.mechanism)
+    }
+}
+
 impl Broker {
     /// Hashes a password once, off the arbiters. After that it costs one HMAC.
     pub async fn sign_in(
@@ -73,7 +81,8 @@ impl Broker {
         password: Secret,
         host: IpAddr,
     ) -> Result<Principal, Error> {
-        let claim = self.claim(name, &Mechanism::BOTH);
+        let look_up = || self.claim(name, &Mechanism::BOTH);
+        let claim = look_up();
         let mark = Mechanism::Sha256.sign(&self.reception.key, password.expose().as_bytes());
         let has_fitted = || {
             let fitted = self.reception.fitted.lock();
@@ -97,13 +106,17 @@ impl Broker {
                 self.reception.fitted.lock().insert(name.to_owned(), proven);
             }
         }
-        self.judge(claim, fits, host, "password").await
+        self.judge(claim, look_up, fits, host, "password").await
     }
 
     pub fn begin_scram(&self, mechanism: Mechanism, opening: &Opening<'_>) -> Scram {
         let claim = self.claim(&opening.name, &[mechanism]);
         let challenge = opening.challenge(mechanism, &claim.credential, Secret::random().expose());
-        Scram { challenge, claim }
+        Scram {
+            challenge,
+            name: opening.name.to_string(),
+            claim,
+        }
     }
 
     /// Also returns the message that proves this node to the client.
@@ -114,8 +127,10 @@ impl Broker {
         host: IpAddr,
     ) -> Result<(Principal, String), Error> {
         let last = scram.challenge.judge(&scram.claim.credential, answer);
+        let mechanism = scram.claim.mechanism;
+        let look_up = || self.claim(&scram.name, &[mechanism]);
         let who = self
-            .judge(scram.claim, last.is_some(), host, "scram")
+            .judge(scram.claim, look_up, last.is_some(), host, "scram")
             .await?;
         Ok((who, last.unwrap_or_default()))
     }
@@ -125,13 +140,14 @@ impl Broker {
         secret: &Secret,
         host: IpAddr,
     ) -> Result<Principal, Error> {
-        let found = self.with_access(|access| {
-            let token = access.tokens.get(&TokenId::of(secret)?)?;
-            Some((
-                token.clone(),
-                access.users.get(token.user.as_str())?.clone(),
-            ))
-        });
+        let find = || {
+            self.with_access(|access| {
+                let token = access.tokens.get(&TokenId::of(secret)?)?;
+                let user = access.users.get(token.user.as_str())?;
+                Some((token.clone(), user.clone()))
+            })
+        };
+        let found = find();
         if let Some((token, user)) = &found
             && token.is(secret)
             && token.expires_at > Timestamp::now()
@@ -139,9 +155,9 @@ impl Broker {
             return Ok(user.login(host, Proof::Token(token.id)));
         }
         let why = "the token is wrong, has expired, or was revoked";
-        Err(self
-            .turn_away(found.as_ref().map(|it| &*it.1), host, "token", why)
-            .await)
+        let user = found.as_ref().map(|it| &*it.1);
+        let has_changed = || find() != found;
+        Err(self.turn_away(user, host, "token", why, has_changed).await)
     }
 
     /// `None` if the certificate names no user.
@@ -150,6 +166,20 @@ impl Broker {
             Holder::Node => Some(Principal::Node),
             Holder::User(name) => Some(self.user(name).ok()?.login(host, Proof::Certificate)),
         }
+    }
+
+    /// The same, for a caller who has no other way to sign in.
+    pub async fn sign_in_by_certificate_alone(
+        &self,
+        holder: &Holder,
+        host: IpAddr,
+    ) -> Result<Principal, Error> {
+        let find = || self.sign_in_by_certificate(holder, host);
+        if let Some(who) = find() {
+            return Ok(who);
+        }
+        let (why, has_changed) = ("the certificate names no user", || find().is_some());
+        Err((self.turn_away(None, host, "certificate", why, has_changed)).await)
     }
 
     /// The error for a caller who asks for something without having signed in.
@@ -252,27 +282,32 @@ impl Broker {
     async fn judge(
         &self,
         claim: Claim,
+        look_up_again: impl FnOnce() -> Claim,
         fits: bool,
         host: IpAddr,
         means: &'static str,
     ) -> Result<Principal, Error> {
-        match claim.user {
+        match &claim.user {
             Some(user) if fits => {
                 Ok(user.login(host, Proof::Password(claim.mechanism, claim.credential)))
             }
-            user => Err(self
-                .turn_away(user.as_deref(), host, means, WRONG_PASSWORD)
-                .await),
+            user => {
+                let has_changed = || look_up_again().stored() != claim.stored();
+                let user = user.as_deref();
+                Err((self.turn_away(user, host, means, WRONG_PASSWORD, has_changed)).await)
+            }
         }
     }
 
     /// Clients give up for good when they are refused, so a node that may be behind does not.
+    /// It may also have caught up since it looked the caller up, so `has_changed` looks again, last.
     async fn turn_away(
         &self,
         user: Option<&User>,
         host: IpAddr,
         means: &'static str,
         why: &str,
+        has_changed: impl FnOnce() -> bool,
     ) -> Error {
         self.auditor.failed(user, host, means);
         let error = if !self.is_ready() {
@@ -281,6 +316,8 @@ impl Broker {
             ))
         } else if !self.with_access(Access::has_admin) {
             Error::Unavailable(NO_ADMIN.into())
+        } else if has_changed() {
+            Error::Unavailable("the user changed while signing in".into())
         } else {
             Denial::SignIn(why.into()).into()
         };

@@ -71,8 +71,9 @@ impl Caller {
         let Error::UnknownTopic(name) = &error else {
             return error.into();
         };
-        if !self.broker.is_ready() {
-            // The topic may only be missing from what this node has learnt so far.
+        // The topic may only be missing from what this node has learnt so far, or had when it looked.
+        let exists = || self.broker.topic(&self.who, TopicRef::Name(name)).is_ok();
+        if !self.broker.is_ready() || exists() {
             return Failure::not_ready();
         }
         let topics = self.broker.topics(&self.who);

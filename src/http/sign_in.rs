@@ -69,9 +69,10 @@ async fn principal(broker: &Broker, request: &ServiceRequest) -> Result<Principa
     let host = request.peer_addr().map(|peer| peer.ip());
     let host = host.unwrap_or(IpAddr::V4(Ipv4Addr::UNSPECIFIED));
     let Some(header) = request.headers().get(AUTHORIZATION) else {
-        let holder = visitor(request).holder.as_ref();
-        let known = holder.and_then(|holder| broker.sign_in_by_certificate(holder, host));
-        return known.ok_or_else(|| broker.turn_away_stranger(host));
+        return match &visitor(request).holder {
+            Some(holder) => broker.sign_in_by_certificate_alone(holder, host).await,
+            None => Err(broker.turn_away_stranger(host)),
+        };
     };
     let (scheme, text) =
         (header.to_str().ok().and_then(|it| it.split_once(' '))).unwrap_or_default();

@@ -214,21 +214,29 @@ pub fn scram(
     user: &str,
     password: &str,
 ) -> Result<Wire, (i16, String)> {
+    let (mut wire, proof) = begin_scram(node, mechanism, user, password);
+    let reply = wire.call(2, &proof);
+    match reply.error_code {
+        0 => Ok(wire),
+        code => Err((code, reply.error_message.unwrap().to_string())),
+    }
+}
+
+/// Goes as far as the challenge, and returns the request that would answer it.
+pub fn begin_scram(
+    node: &Node,
+    mechanism: Mechanism,
+    user: &str,
+    password: &str,
+) -> (Wire, SaslAuthenticateRequest) {
     let mut wire = Wire::to(node);
     let handshake = SaslHandshakeRequest::default().with_mechanism(mechanism.name().into());
     assert_eq!(wire.call(1, &handshake).error_code, 0);
-    let mut say = |message: String| {
-        let reply = wire.call(
-            2,
-            &SaslAuthenticateRequest::default().with_auth_bytes(message.into()),
-        );
-        match reply.error_code {
-            0 => Ok(String::from_utf8(reply.auth_bytes.into()).unwrap()),
-            code => Err((code, reply.error_message.unwrap().to_string())),
-        }
-    };
+    let saying = |text: String| SaslAuthenticateRequest::default().with_auth_bytes(text.into());
     let opening = format!("n={user},r=nonce");
-    let challenge = say(format!("n,,{opening}"))?;
+    let reply = wire.call(2, &saying(format!("n,,{opening}")));
+    assert_eq!(reply.error_code, 0);
+    let challenge = str::from_utf8(&reply.auth_bytes).unwrap();
     let fields = Vec::from_iter(challenge.split(',').map(|field| &field[2..]));
     let salt = STANDARD.decode(fields[1]).unwrap();
     let salted = mechanism.salt(&Secret::new(password), &salt, fields[2].parse().unwrap());
@@ -239,6 +247,5 @@ pub fn scram(
     let transcript = format!("{opening},{challenge},{said}");
     let signature = mechanism.sign(&mechanism.hash(&key), transcript.as_bytes());
     let proof = Vec::from_iter(key.iter().zip(signature).map(|(a, b)| a ^ b));
-    say(format!("{said},p={}", STANDARD.encode(proof)))?;
-    Ok(wire)
+    (wire, saying(format!("{said},p={}", STANDARD.encode(proof))))
 }

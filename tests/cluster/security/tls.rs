@@ -197,6 +197,12 @@ fn a_clients_certificate_names_a_user_and_never_a_node() {
             .sign_in("admin", "a wrong one")
             .is_none()
     );
+    let words = "user whoami --cert-file clients/holder.pem --key-file clients/holder.key";
+    let refusal = run(&mut secured.command(words), b"").stderr;
+    assert!(
+        refusal.contains("the certificate names no user"),
+        "{refusal}"
+    );
     secured
         .cli("admin", "user create holder --no-password", b"")
         .success();

@@ -15,7 +15,7 @@ use kafka_protocol::messages::{
 use plait::auth::{Credential, Mechanism, Opening, Secret};
 use serde_json::{Value, json};
 
-use super::rig::{PASSWORD, Secured, basic, scram};
+use super::rig::{PASSWORD, Secured, basic, begin_scram, scram};
 use crate::harness::{Cluster, PATIENCE, wait_until};
 use crate::kafka::wire::{self, TOPIC, Wire};
 
@@ -79,6 +79,31 @@ fn a_wrong_password_and_an_unknown_user_get_the_same_answer() {
         33,
         "there is no TLS"
     );
+}
+
+#[test]
+fn a_right_password_is_not_refused_for_good_because_the_node_learnt_it_during_the_sign_in() {
+    let secured = Secured::plain(&[]);
+    let meanwhile = |password, change: &dyn Fn()| {
+        let (mut wire, proof) = begin_scram(secured.node(), Mechanism::Sha256, "ann", password);
+        change();
+        wire.send(2, &proof);
+        assert!(
+            wire.is_closed(),
+            "a client tries again only if it gets no refusal"
+        );
+        assert!(scram(secured.node(), Mechanism::Sha256, "ann", password).is_ok());
+    };
+    meanwhile(PASSWORD, &|| secured.add_user("ann", &[]));
+    meanwhile("another one", &|| {
+        let change = json!({"password": "another one"});
+        secured.admin("POST /v1/users/ann", change).expect(200);
+    });
+
+    // Another user's coming casts no doubt on a wrong password.
+    let (mut wire, proof) = begin_scram(secured.node(), Mechanism::Sha256, "ann", "a wrong one");
+    secured.add_user("bob", &[]);
+    assert_eq!(wire.call(2, &proof).error_code, 58);
 }
 
 #[test]
