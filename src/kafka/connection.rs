@@ -3,6 +3,9 @@
 //! Kafka handles a connection's requests one at a time. Here produces overlap, since they are
 //! queued in order, and any other request runs alone. A client cannot tell the difference.
 
+#[cfg(test)]
+mod tests;
+
 use std::net::IpAddr;
 use std::pin::pin;
 use std::sync::Arc;
@@ -15,45 +18,107 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::api::{Start, Work};
 use super::call::{Call, Shared};
-use super::inbox::Inbox;
+use super::inbox::{Frame, Inbox};
 use super::outbox::Outbox;
+use super::run::Run;
+use super::spare::Spare;
 use super::{Closed, produce};
 use crate::auth::Principal;
+use crate::broker::Admission;
+use crate::config::Settings;
 
 const MAX_PIPELINED: usize = 512;
 /// For a user who is revoked, perhaps by a request of their own that has yet to be answered.
 const LAST_REPLIES: Duration = Duration::from_secs(1);
 
 enum Request {
-    /// A produce whose batches are queued already.
-    Queued(Work),
+    /// A produce whose batches are queued already, and the pause that its reply will begin.
+    Queued(Work, Duration),
     /// Any other request. It has not begun.
     Solitary(Work),
 }
 
+/// All that a connection asks of its node, so that its loop can be tested without one.
+trait Node {
+    fn settings(&self) -> &Settings;
+    fn admission(&self) -> &Admission;
+    fn spare(&self) -> &Spare;
+    fn closing(&self) -> impl Future<Output = ()>;
+    fn revoked(&self) -> impl Future<Output = ()>;
+    /// As [`produce::queue`].
+    fn queue(&self, frame: Frame) -> impl Future<Output = Result<(Work, Duration), Closed>>;
+    fn call(&self, frame: Frame) -> Call;
+}
+
+/// The node, as one client has it.
+struct Serving {
+    shared: Arc<Shared>,
+    who: Principal,
+    host: IpAddr,
+}
+
+impl Node for Serving {
+    fn settings(&self) -> &Settings {
+        self.shared.broker.settings()
+    }
+
+    fn admission(&self) -> &Admission {
+        self.shared.broker.admission()
+    }
+
+    fn spare(&self) -> &Spare {
+        &self.shared.spare
+    }
+
+    fn closing(&self) -> impl Future<Output = ()> {
+        self.shared.closing()
+    }
+
+    fn revoked(&self) -> impl Future<Output = ()> {
+        self.shared.broker.revoked(&self.who)
+    }
+
+    fn queue(&self, frame: Frame) -> impl Future<Output = Result<(Work, Duration), Closed>> {
+        produce::queue(self.call(frame))
+    }
+
+    fn call(&self, frame: Frame) -> Call {
+        Call::new(&self.shared, &self.who, self.host, frame)
+    }
+}
+
 /// Serves a client until it leaves, breaks a rule, or the node stops. `ahead` has been read from it.
-pub async fn serve(
+pub fn serve(
     reader: impl AsyncRead + Unpin + Send,
     writer: impl AsyncWrite + Unpin + Send + 'static,
     (who, ahead): (Principal, Bytes),
     host: IpAddr,
     shared: &Arc<Shared>,
+) -> impl Future<Output = Result<(), Closed>> {
+    let shared = shared.clone();
+    converse(reader, writer, ahead, Serving { shared, who, host })
+}
+
+async fn converse(
+    reader: impl AsyncRead + Unpin + Send,
+    writer: impl AsyncWrite + Unpin + Send + 'static,
+    ahead: Bytes,
+    node: impl Node,
 ) -> Result<(), Closed> {
     let mut inbox = Inbox::new(reader).after(ahead);
     let outbox = Outbox::new(writer);
     let mut pipeline = Pipeline::default();
-    match exchange(&mut inbox, outbox, &mut pipeline, &who, host, shared).await {
+    match exchange(&mut inbox, outbox, &mut pipeline, &node).await {
         Ok(mut outbox) => {
             // Closing a socket with unread requests in it would discard the last replies.
             let parting = async {
                 outbox.shut_down().await?;
                 inbox.discard_the_rest().await
             };
-            let parted = timeout(shared.broker.settings().max_idle, parting).await;
+            let parted = timeout(node.settings().max_idle, parting).await;
             parted.unwrap_or(Err(Closed::Idle))
         }
         Err(why) => {
-            inbox.end_run();
             // Queued batches take memory until they are written, so their leases must last as long.
             while !pipeline.solitary && pipeline.running.next().await.is_some() {}
             Err(why)
@@ -66,25 +131,24 @@ async fn exchange<W: AsyncWrite + Unpin + Send + 'static>(
     inbox: &mut Inbox<impl AsyncRead + Unpin + Send>,
     mut outbox: Outbox<W>,
     pipeline: &mut Pipeline,
-    who: &Principal,
-    host: IpAddr,
-    shared: &Arc<Shared>,
+    node: &impl Node,
 ) -> Result<Outbox<W>, Closed> {
-    let mut requests = pin!(stream::unfold(inbox, |inbox| async move {
-        let request = next_request(inbox, shared, who, host).await;
-        if request.is_err() {
-            inbox.end_run();
-        }
-        Some(((request, inbox.is_mid_run()), inbox))
+    // The run lives in this stream, so it cannot outlast the loop, however that is left.
+    let reader = (inbox, Run::default());
+    let mut requests = pin!(stream::unfold(reader, |(inbox, mut run)| async move {
+        let request = next_request(inbox, &mut run, node).await;
+        // Only after such a produce is the next frame sure to be taken at once.
+        run.keep_if(|_| matches!(&request, Ok(Some(Request::Queued(_, pause))) if pause.is_zero()));
+        Some(((request, run.is_on()), (inbox, run)))
     }));
-    let mut closing = pin!(shared.closing());
-    let (mut revoked, mut is_revoked) = (pin!(shared.broker.revoked(who)), false);
+    let mut closing = pin!(node.closing());
+    let (mut revoked, mut is_revoked) = (pin!(node.revoked()), false);
     // A read that has begun may hold a lease, so it is never paused.
     let mut reading = false;
     // Once set, nothing more is read, and what was read is answered.
     let mut ended = None;
     // One timer ends a pause, a revocation's wait and idleness. A busy connection sets it once in `max_idle`.
-    let max_idle = shared.broker.settings().max_idle;
+    let max_idle = node.settings().max_idle;
     let mut alarm = pin!(sleep(max_idle));
     let (mut is_paused, mut answered_at) = (false, Instant::now());
     loop {
@@ -109,10 +173,10 @@ async fn exchange<W: AsyncWrite + Unpin + Send + 'static>(
                 let can_wait = reply.can_wait;
                 outbox.push(reply);
                 if can_wait {
-                    outbox = Box::pin(outbox.begin_in_spare_time(&shared.spare)).await;
+                    outbox = Box::pin(outbox.begin_in_spare_time(node.spare())).await;
                 }
             }
-            flushed = outbox.flush(shared.broker.admission()), if !outbox.is_empty() => flushed?,
+            flushed = outbox.flush(node.admission()), if !outbox.is_empty() => flushed?,
             () = &mut revoked, if !is_revoked => {
                 (is_revoked, ended) = (true, Some(Err(Closed::Revoked)));
                 alarm.as_mut().reset(Instant::now() + LAST_REPLIES);
@@ -142,26 +206,19 @@ async fn exchange<W: AsyncWrite + Unpin + Send + 'static>(
 
 async fn next_request(
     inbox: &mut Inbox<impl AsyncRead + Unpin>,
-    shared: &Arc<Shared>,
-    who: &Principal,
-    host: IpAddr,
+    run: &mut Run,
+    node: &impl Node,
 ) -> Result<Option<Request>, Closed> {
-    let broker = &shared.broker;
-    let Some(frame) = inbox.next(broker.settings(), broker.admission()).await? else {
+    let Some(frame) = inbox.next(run, node.settings(), node.admission()).await? else {
         return Ok(None);
     };
-    let start = frame.api.start;
-    let call = Call::new(shared, who, host, frame);
-    Ok(Some(match start {
+    Ok(Some(match frame.api.start {
         Start::Produce => {
             // Boxed, so that an idle connection does not carry room for it.
-            let (work, pause) = inbox.wait_for(Box::pin(produce::queue(call))).await?;
-            if !pause.is_zero() {
-                inbox.end_run();
-            }
-            Request::Queued(work)
+            let (work, pause) = run.wait_for(Box::pin(node.queue(frame))).await?;
+            Request::Queued(work, pause)
         }
-        Start::Solitary(answer) => Request::Solitary(answer(call)),
+        Start::Solitary(answer) => Request::Solitary(answer(node.call(frame))),
     }))
 }
 
@@ -182,7 +239,7 @@ impl Pipeline {
 
     fn push(&mut self, request: Request) {
         match request {
-            Request::Queued(work) => self.running.push_back(work),
+            Request::Queued(work, _) => self.running.push_back(work),
             Request::Solitary(work) => self.next = Some(work),
         }
     }

@@ -2,6 +2,7 @@
 
 use super::api::APIS;
 use super::inbox::Inbox;
+use super::run::Run;
 use crate::broker::Admission;
 use crate::config::Settings;
 
@@ -13,8 +14,8 @@ pub fn served() -> impl Iterator<Item = (i16, i16)> {
 
 /// How many of a connection's requests are decoded before it ends, or would be closed.
 pub async fn requests(sent: &[u8], settings: &Settings, admission: &Admission) -> usize {
-    let (mut inbox, mut count) = (Inbox::new(sent), 0);
-    while let Ok(Some(frame)) = inbox.next(settings, admission).await
+    let (mut inbox, mut run, mut count) = (Inbox::new(sent), Run::default(), 0);
+    while let Ok(Some(frame)) = inbox.next(&mut run, settings, admission).await
         && (frame.api.parse)(frame.bytes, frame.version).is_ok()
     {
         count += 1;

@@ -1,23 +1,19 @@
 //! Reads a connection's request frames, each under a lease.
-//!
-//! A connection that must queue, and has several small produces to send, waits for a run of them.
-//! Were they let in singly, each would cost a wake-up and a write, just when the node is busiest.
 
 use std::future::poll_fn;
 use std::io;
 use std::mem::MaybeUninit;
 use std::pin::Pin;
 use std::task::{Poll, ready};
-use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes};
 use futures_util::FutureExt;
 use kafka_protocol::messages::ApiKey;
 use tokio::io::{AsyncRead, AsyncReadExt, ReadBuf};
-use tokio::time::timeout;
 
 use super::Closed;
 use super::api::Api;
+use super::run::Run;
 use crate::broker::{Admission, Lease};
 use crate::config::Settings;
 
@@ -29,11 +25,9 @@ const READ_AHEAD_BYTES: usize = 4 << 10;
 /// Charged beside a frame's own bytes, for the state of a request in flight.
 const OVERHEAD_BYTES: usize = 1 << 10;
 /// A produce also has its reply, its timer and its place in a replica.
-const PRODUCE_OVERHEAD_BYTES: usize = 2 << 10;
+pub const PRODUCE_OVERHEAD_BYTES: usize = 2 << 10;
 /// How much is read before the replicas on the same thread get a turn.
 const TURN_BYTES: usize = 1 << 20;
-/// How long a run is kept while one of its requests waits for something else.
-const RUN_PATIENCE: Duration = Duration::from_millis(100);
 
 pub struct Frame {
     pub api: &'static Api,
@@ -49,8 +43,6 @@ pub struct Inbox<R> {
     /// Read, and not yet part of a frame. An idle connection has no buffer.
     ahead: Bytes,
     turn_bytes: usize,
-    /// What is left of a run's lease. It is kept only while it covers a produce that is in `ahead`.
-    run: Option<Lease>,
 }
 
 impl<R: AsyncRead + Unpin> Inbox<R> {
@@ -59,7 +51,6 @@ impl<R: AsyncRead + Unpin> Inbox<R> {
             reader,
             ahead: Bytes::new(),
             turn_bytes: 0,
-            run: None,
         }
     }
 
@@ -68,9 +59,11 @@ impl<R: AsyncRead + Unpin> Inbox<R> {
         Self { ahead, ..self }
     }
 
-    /// `None` once the client has closed its side.
+    /// `None` once the client has closed its side. The `run` is left on only if it covers the frame
+    /// after this one, and that is a produce which has arrived.
     pub async fn next(
         &mut self,
+        run: &mut Run,
         settings: &Settings,
         admission: &Admission,
     ) -> Result<Option<Frame>, Closed> {
@@ -97,15 +90,12 @@ impl<R: AsyncRead + Unpin> Inbox<R> {
 
         self.fill(size.min(READ_AHEAD_BYTES - SIZE_BYTES)).await?;
         let may_run = is_produce && size < self.ahead.len().min(READ_AHEAD_BYTES);
-        let lease = self.lease(admission, size + overhead_bytes, may_run).await;
+        let lease = run.lease(admission, size + overhead_bytes, may_run).await;
         let bytes = match size <= self.ahead.len() {
             true => self.ahead.split_to(size),
             false => self.read_rest(size, &lease).await?,
         };
-        self.run = self
-            .run
-            .take()
-            .filter(|run| self.holds_produce_within(run.bytes()));
+        run.keep_if(|left_bytes| self.holds_produce_within(left_bytes));
         if self.ahead.is_empty() {
             self.ahead = Bytes::new();
         }
@@ -116,41 +106,6 @@ impl<R: AsyncRead + Unpin> Inbox<R> {
             bytes,
             lease,
         }))
-    }
-
-    /// Whether the next frame is here and has its lease, so that taking it must not be put off.
-    pub fn is_mid_run(&self) -> bool {
-        self.run.is_some()
-    }
-
-    /// Gives back the rest of a run, which nothing would watch if the next frame is not taken soon.
-    pub fn end_run(&mut self) {
-        self.run = None;
-    }
-
-    /// Waits for work that comes between two frames, and ends the run if that takes long.
-    pub async fn wait_for<T>(&mut self, mut work: impl Future<Output = T> + Unpin) -> T {
-        if self.is_mid_run() {
-            match timeout(RUN_PATIENCE, &mut work).await {
-                Ok(outcome) => return outcome,
-                Err(_) => self.end_run(),
-            }
-        }
-        work.await
-    }
-
-    async fn lease(&mut self, admission: &Admission, bytes: usize, may_run: bool) -> Lease {
-        if may_run && self.run.is_none() {
-            if let Some(lease) = admission.try_request(bytes) {
-                return lease;
-            }
-            self.run = Some(admission.request_run().await);
-        }
-        if let Some(lease) = self.run.as_mut().and_then(|run| run.split(bytes)) {
-            return lease;
-        }
-        self.end_run();
-        admission.request(bytes).await
     }
 
     /// Whether the next frame is a produce that has arrived whole, and costs no more than this.
@@ -173,7 +128,6 @@ impl<R: AsyncRead + Unpin> Inbox<R> {
 
     /// Waits for the client to close its side.
     pub async fn discard_the_rest(&mut self) -> Result<(), Closed> {
-        self.end_run();
         while self.read_ahead().await? > 0 {
             self.ahead.clear();
         }
@@ -238,8 +192,10 @@ fn checked_size(size: i64, most_bytes: usize) -> Result<usize, Closed> {
 mod tests {
     use rand::prelude::*;
     use tokio::io::AsyncWriteExt;
+    use tokio::time::timeout;
 
     use super::*;
+    use crate::kafka::run::PATIENCE;
 
     fn frame(size: i32, key: ApiKey, version: i16) -> Vec<u8> {
         let mut frame = Vec::new();
@@ -269,12 +225,22 @@ mod tests {
             let stream = sent.concat();
             tokio::spawn(async move { client.write_all(&stream).await });
 
-            let mut inbox = Inbox::new(server);
+            let (mut inbox, mut run) = (Inbox::new(server), Run::default());
             for sent in &sent {
-                let frame = inbox.next(&settings, &admission).await.unwrap().unwrap();
+                let frame = inbox
+                    .next(&mut run, &settings, &admission)
+                    .await
+                    .unwrap()
+                    .unwrap();
                 assert!(frame.bytes == sent[SIZE_BYTES..], "seed {seed}");
             }
-            assert!(inbox.next(&settings, &admission).await.unwrap().is_none());
+            assert!(
+                inbox
+                    .next(&mut run, &settings, &admission)
+                    .await
+                    .unwrap()
+                    .is_none()
+            );
         }
     }
 
@@ -287,10 +253,14 @@ mod tests {
     }
 
     /// Reads a small frame, which first has to queue behind a full lane.
-    async fn after_queueing(inbox: &mut Inbox<&[u8]>, admission: &Admission) -> Frame {
+    async fn after_queueing(
+        inbox: &mut Inbox<&[u8]>,
+        run: &mut Run,
+        admission: &Admission,
+    ) -> Frame {
         let full = Vec::from_iter(std::iter::from_fn(|| admission.try_request(1000)));
         let settings = Settings::default();
-        let (frame, ()) = tokio::join!(inbox.next(&settings, admission), async { drop(full) });
+        let (frame, ()) = tokio::join!(inbox.next(run, &settings, admission), async { drop(full) });
         frame.unwrap().unwrap()
     }
 
@@ -303,14 +273,14 @@ mod tests {
             Vec::new(),
         ] {
             let sent = [whole(ApiKey::Produce).repeat(30), after].concat();
-            let mut inbox = Inbox::new(&sent[..]);
-            let mut frames = vec![after_queueing(&mut inbox, &admission).await];
+            let (mut inbox, mut run) = (Inbox::new(&sent[..]), Run::default());
+            let mut frames = vec![after_queueing(&mut inbox, &mut run, &admission).await];
 
             let others = Vec::from_iter(std::iter::from_fn(|| admission.try_request(1000)));
             let mut rival = Box::pin(admission.request_run());
             assert!(rival.as_mut().now_or_never().is_none());
-            while inbox.is_mid_run() {
-                let next = inbox.next(&settings, &admission).now_or_never();
+            while run.is_on() {
+                let next = inbox.next(&mut run, &settings, &admission).now_or_never();
                 frames.extend(next.expect("a run does not queue again").unwrap());
             }
             drop((rival, others));
@@ -325,17 +295,17 @@ mod tests {
             whole(ApiKey::Produce).repeat(9),
             Admission::new(128 << 20, 1),
         );
-        let mut inbox = Inbox::new(&sent[..]);
-        after_queueing(&mut inbox, &admission).await;
-        inbox.wait_for(std::future::ready(())).await;
+        let (mut inbox, mut run) = (Inbox::new(&sent[..]), Run::default());
+        after_queueing(&mut inbox, &mut run, &admission).await;
+        run.wait_for(std::future::ready(())).await;
         assert!(held_bytes(&admission) > 0);
 
         let until_freed = std::pin::pin!(async {
             while held_bytes(&admission) > 0 {
-                tokio::time::sleep(RUN_PATIENCE / 10).await;
+                tokio::time::sleep(PATIENCE / 10).await;
             }
         });
-        let waited = timeout(300 * RUN_PATIENCE, inbox.wait_for(until_freed)).await;
+        let waited = timeout(300 * PATIENCE, run.wait_for(until_freed)).await;
         assert!(waited.is_ok(), "it kept its run");
     }
 
@@ -351,7 +321,7 @@ mod tests {
             (frame(100, ApiKey::Vote, 0), "API 52"),
         ] {
             let refusal = Inbox::new(&sent[..])
-                .next(&settings, &admission)
+                .next(&mut Run::default(), &settings, &admission)
                 .await
                 .err();
             assert!(

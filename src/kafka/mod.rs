@@ -34,6 +34,7 @@ mod produce;
 mod quotas;
 mod reassignments;
 mod repeats;
+mod run;
 mod sasl;
 mod session;
 mod sessions;
