@@ -20,10 +20,10 @@ use super::openapi::LeasedPage;
 use super::page::fill;
 use super::query::parse;
 use super::read::{DEFAULT_LIMIT, LONGEST_POLL};
-use super::stored::{Stored, Treatment, load};
+use super::stored::{NotLoaded, Stored, Treatment, load};
 use super::transfer::Outgoing;
 use super::{Failure, Reply, stuck};
-use crate::broker::{Polled, Polling, Round, Start};
+use crate::broker::{Error, Polled, Polling, Round, Start};
 use crate::client::{CommitLease, CommittedOffsets, PartitionOffset, Poll, Stuck};
 use crate::groups::leases::{Finish, Poller, Stretch};
 use crate::groups::{Client, Slot};
@@ -83,10 +83,8 @@ pub async fn poll(
         );
         match loading.await {
             Ok((page, memory, stretches)) => Ok(Some(((page, memory), stretches))),
-            Err(failure) => match &*failure.problem.code {
-                "offset_gone" | "offset_out_of_range" => Ok(None),
-                _ => Err(failure),
-            },
+            Err(NotLoaded::Unreadable(Error::OffsetOutOfRange { .. }, ..)) => Ok(None),
+            Err(why) => Err(Failure::from(why)),
         }
     };
     match (caller.broker.poll_group(&caller.who, &polling, read)).await? {

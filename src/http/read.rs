@@ -16,10 +16,10 @@ use super::follow::{EVENTS, LINES, follow};
 use super::openapi::{Binary, RecordPage};
 use super::page::{Format, Reading};
 use super::query::{NoQuery, Query, parse};
-use super::stored::{Stored, Treatment, damaged, load};
+use super::stored::{NotLoaded, Stored, Treatment, damaged, load};
 use super::transfer::Outgoing;
 use super::{Failure, Reply};
-use crate::broker::Topic;
+use crate::broker::{Error, Topic};
 use crate::client::{BUNDLE_TYPE, Start};
 use crate::ids::Offset;
 use crate::record::Unpacked;
@@ -202,7 +202,11 @@ pub async fn value(caller: Caller, _: NoQuery, path: Path<(String, String, Strin
     )
     .await
     {
-        Err(failure) if failure.problem.code == "offset_out_of_range" => return Err(missing()),
+        Err(NotLoaded::Unreadable(Error::OffsetOutOfRange { start, .. }, ..))
+            if offset >= start =>
+        {
+            return Err(missing());
+        }
         loaded => loaded?,
     };
     if is_null {

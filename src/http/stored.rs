@@ -71,6 +71,30 @@ pub fn damaged(error: BatchError, partition: PartitionIndex) -> Failure {
     Failure::from(error).in_partition(partition)
 }
 
+/// Why there is no reply.
+pub enum NotLoaded {
+    /// The broker would not read a partition from this offset.
+    Unreadable(Error, PartitionIndex, Offset),
+    Other(Failure),
+}
+
+impl From<Failure> for NotLoaded {
+    fn from(failure: Failure) -> Self {
+        Self::Other(failure)
+    }
+}
+
+impl From<NotLoaded> for Failure {
+    fn from(why: NotLoaded) -> Self {
+        match why {
+            NotLoaded::Unreadable(error, partition, offset) => {
+                unreadable(error, offset).in_partition(partition)
+            }
+            NotLoaded::Other(failure) => failure,
+        }
+    }
+}
+
 /// Waits up to `wait` for records, and gives `render` what there is and how many bytes to aim for.
 ///
 /// A partition that cannot be read fails the whole call, so that it never looks like an empty one.
@@ -81,7 +105,7 @@ pub async fn load<T: Send + 'static>(
     wait: Duration,
     treatment: Treatment,
     render: impl FnOnce(&[Stored], usize) -> Result<(Body, T), Failure> + Clone + Send + 'static,
-) -> Result<(Body, Lease, T), Failure> {
+) -> Result<(Body, Lease, T), NotLoaded> {
     let Caller { broker, who } = caller;
     let admission = broker.admission();
     let (most_bytes, growth, share) = match treatment {
@@ -100,10 +124,13 @@ pub async fn load<T: Send + 'static>(
     }));
     let quota_bytes = broker
         .await_quota(who, QUOTA_CLIENT, Direction::Consume)
-        .await?;
+        .await
+        .map_err(Failure::from)?;
     let ready_bytes = tokio::select! {
         bytes = broker.await_records(who, &wanted, 1, wait, Reach::Anywhere) => bytes,
-        () = broker.stopping() => return Err(Failure::not_here("stopping", "this node is stopping")),
+        () = broker.stopping() => {
+            return Err(Failure::not_here("stopping", "this node is stopping").into());
+        }
     };
     let hoped_bytes = ready_bytes
         .saturating_mul(growth)
@@ -146,11 +173,11 @@ async fn fetch(
     Caller { broker, who }: &Caller,
     wanted: &[FetchPartition],
     max_bytes: usize,
-) -> Result<Vec<Stored>, Failure> {
+) -> Result<Vec<Stored>, NotLoaded> {
     let results = broker.fetch(who, wanted, max_bytes, Reach::Anywhere).await;
     let stored = wanted.iter().zip(results).map(|(asked, result)| {
         let (partition, offset) = (asked.partition, asked.offset);
-        let fetched = result.map_err(|error| unreadable(error, offset).in_partition(partition))?;
+        let fetched = result.map_err(|error| NotLoaded::Unreadable(error, partition, offset))?;
         let batches = fetched.records.into_iter().flat_map(Batch::split);
         let batches = batches
             .collect::<Result<_, _>>()

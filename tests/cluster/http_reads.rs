@@ -145,6 +145,10 @@ fn a_cursor_takes_in_new_partitions_and_is_gone_once_its_next_record_is() {
         let reply = request("GET", &url, &[("accept", accept)], b"").unwrap();
         assert_eq!(reply.expect(410).json()["code"], "offset_gone");
     }
+    for (offset, status, code) in [(1, 410, "offset_gone"), (9, 404, "unknown_offset")] {
+        let reply = node.get(&format!("/v1/topics/t/partitions/0/records/{offset}"));
+        assert_eq!(reply.expect(status).json()["code"], code);
+    }
 }
 
 #[test]
