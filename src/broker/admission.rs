@@ -25,10 +25,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rustix::process::{Resource, getrlimit};
 use socket2::SockRef;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, oneshot};
 use tokio::time::{Instant, sleep};
+
+use crate::config::descriptors;
 
 const SMALL_BYTES: usize = 64 << 10;
 const MEDIUM_BYTES: usize = 2 << 20;
@@ -190,7 +191,7 @@ impl Admission {
 }
 
 fn descriptors_for_clients() -> usize {
-    let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    let limit = descriptors::limit().unwrap_or(u64::MAX);
     usize::try_from(limit - RESERVED_DESCRIPTORS.min(limit / 2)).unwrap_or(usize::MAX)
 }
 

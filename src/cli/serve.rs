@@ -40,7 +40,7 @@ impl Serve {
         {
             return Ok(());
         }
-        node::descriptors::prepare();
+        config::descriptors::prepare();
         if json {
             logging.format = config::LogFormat::Json;
         }

@@ -2,11 +2,13 @@
 //!
 //! `declared` lists each setting once. `sources` finds its text in a flag, a variable or a file,
 //! `parse` reads that text, and `check` holds the rules that span several settings.
+//! `descriptors` has the one limit that the system sets.
 
 mod check;
 mod declared;
 #[cfg(test)]
 mod deployments;
+pub mod descriptors;
 #[cfg(test)]
 mod manual;
 mod parse;

@@ -4,7 +4,6 @@
 mod arbiters;
 mod assembly;
 mod chores;
-pub mod descriptors;
 mod doorkeeper;
 mod drills;
 mod enrolment;

@@ -4,9 +4,8 @@
 
 use std::sync::OnceLock;
 
-use rustix::process::{Resource, getrlimit};
-
 use super::Family;
+use crate::config::descriptors;
 use crate::ids::Timestamp;
 
 /// `/proc` counts time in these, whatever the kernel's own rate.
@@ -28,9 +27,7 @@ pub fn render() -> String {
     let open = std::fs::read_dir("/proc/self/fd")
         .ok()
         .map(|files| files.count() as f64);
-    let most = getrlimit(Resource::Nofile)
-        .current
-        .map(|files| files as f64);
+    let most = descriptors::limit().map(|files| files as f64);
     let started = STARTED.get().map(|time| time.0 as f64 / 1000.0);
 
     let cpu = Family::counter("process_cpu_seconds_total", "User and system CPU time");
