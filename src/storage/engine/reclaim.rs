@@ -44,13 +44,30 @@ pub struct Footprint {
 impl Reclaimer {
     /// Does one bounded piece of work. When `pressed` for space, it copies more to free less.
     pub fn step(&mut self, pressed: bool) -> Result<Reclaimed> {
+        self.between_chores(|this| this.free(pressed))
+    }
+
+    /// Does `work` unless a chore is on its way to the index: until that arrives, the ledger knows
+    /// nothing of what it moved. Only this sets the flag, so it stays clear throughout the work.
+    pub(super) fn between_chores(
+        &mut self,
+        work: impl FnOnce(&mut Self) -> Result<Reclaimed>,
+    ) -> Result<Reclaimed> {
+        if self.shared.ledger.lock().chore_pending {
+            return Ok(Reclaimed::Nothing);
+        }
+        let done = work(self)?;
+        if let Reclaimed::Chore(_) = done {
+            self.shared.ledger.lock().chore_pending = true;
+        }
+        Ok(done)
+    }
+
+    fn free(&mut self, pressed: bool) -> Result<Reclaimed> {
         let mut sealed = Vec::new();
         let listed = self.shared.segments.list();
         let indexed_frame = {
             let ledger = self.shared.ledger.lock();
-            if ledger.chore_pending {
-                return Ok(Reclaimed::Nothing);
-            }
             // No row will ever again be pointed at these, so their counts only fall.
             for segment in listed {
                 if segment.kind == Kind::Cold || segment.id < ledger.position.segment {
@@ -71,11 +88,9 @@ impl Reclaimer {
             self.relocate(&self.choose(sealed, pressed)?)
         };
         match done {
-            Ok(Reclaimed::Chore(_)) => self.shared.ledger.lock().chore_pending = true,
-            Err(DiskError::Full(_)) => return Ok(Reclaimed::Nothing),
-            _ => {}
+            Err(DiskError::Full(_)) => Ok(Reclaimed::Nothing),
+            done => done,
         }
-        done
     }
 
     pub fn footprint(&self) -> Footprint {

@@ -17,14 +17,15 @@ impl Reclaimer {
     /// Sorts the oldest segments that need it, if they would fit in `room_bytes`. It stops early
     /// once the disk is no longer idle.
     pub fn sort(&mut self, room_bytes: u64, is_idle: impl Fn() -> bool) -> Result<Reclaimed> {
+        self.between_chores(|this| this.sort_oldest(room_bytes, is_idle))
+    }
+
+    fn sort_oldest(&mut self, room_bytes: u64, is_idle: impl Fn() -> bool) -> Result<Reclaimed> {
         let (shared, tuning) = (&*self.shared, &self.shared.tuning);
         if room_bytes / tuning.segment_bytes < SEGMENTS_AT_ONCE as u64 {
             return Ok(Reclaimed::Nothing);
         }
-        let open_segment = match &*shared.ledger.lock() {
-            ledger if ledger.chore_pending => return Ok(Reclaimed::Nothing),
-            ledger => ledger.position.segment,
-        };
+        let open_segment = shared.ledger.lock().position.segment;
         let listed = shared.segments.list().into_iter();
         let ids = listed.filter(|it| it.kind == Kind::Frames).map(|it| it.id);
         let unsorted = self.sorted_below..open_segment;
@@ -67,7 +68,6 @@ impl Reclaimer {
         if moves.is_empty() {
             return Ok(Reclaimed::Nothing);
         }
-        shared.ledger.lock().chore_pending = true;
         Ok(Reclaimed::Chore(Chore::Relocate(moves)))
     }
 
