@@ -99,36 +99,6 @@ def test_a_group_reads_each_record_once_as_members_come_and_go(agent, topic, str
     assert sorted(agent.consumed["first"] + agent.consumed["second"]) == topic.records()
 
 
-@each_client()
-def test_nothing_is_lost_when_the_leader_and_coordinator_is_killed(client, cluster, agent, topic):
-    group, victim = topic.group_led_from_a_leader()
-    agent.ask("join", "reader", group, topic.name, "eager")
-    stop = threading.Event()
-
-    def write():
-        while not stop.is_set():
-            agent.produce(topic, BATCH)
-
-    def wait_for_keys(count):
-        agent.wait_for(f"{count} keys", lambda: writer.done() or agent.produced >= count)
-
-    with ThreadPoolExecutor() as pool:
-        wait_for_shares(agent, "reader")
-        writer = pool.submit(write)
-        try:
-            wait_for_keys(3 * BATCH)
-            cluster.kill(victim)
-            wait_for_keys(agent.produced + 3 * BATCH)
-        finally:
-            stop.set()
-        writer.result()
-
-    stored = set(assert_stored_as_acknowledged(agent, topic, once=client.idempotent))
-    agent.wait_for("every record", lambda: set(agent.consumed["reader"]) >= stored)
-    assert set(agent.consumed["reader"]) == stored
-    wait_for_commit(agent, topic, group)
-
-
 @each_client(lacking="create-topic")
 def test_a_topic_is_created_changed_and_deleted(cluster, agent, name):
     def everywhere(what, holds):
@@ -178,3 +148,35 @@ def test_kcat_lists_metadata_and_finds_offsets(cluster, topic):
     for time, offset in [(-2, 0), (-1, 3), (1, 0)]:
         found = run([*kcat, "-Q", "-t", f"{topic.name}:1:{time}"]).stdout
         assert found == f"{topic.name} [1] offset {offset}\n"
+
+
+# This stays last. A node takes its coordinators back ten seconds after it has come back, and
+# several clients' admin calls fail if a coordinator moves under them.
+@each_client()
+def test_nothing_is_lost_when_the_leader_and_coordinator_is_killed(client, cluster, agent, topic):
+    group, victim = topic.group_led_from_a_leader()
+    agent.ask("join", "reader", group, topic.name, "eager")
+    stop = threading.Event()
+
+    def write():
+        while not stop.is_set():
+            agent.produce(topic, BATCH)
+
+    def wait_for_keys(count):
+        agent.wait_for(f"{count} keys", lambda: writer.done() or agent.produced >= count)
+
+    with ThreadPoolExecutor() as pool:
+        wait_for_shares(agent, "reader")
+        writer = pool.submit(write)
+        try:
+            wait_for_keys(3 * BATCH)
+            cluster.kill(victim)
+            wait_for_keys(agent.produced + 3 * BATCH)
+        finally:
+            stop.set()
+        writer.result()
+
+    stored = set(assert_stored_as_acknowledged(agent, topic, once=client.idempotent))
+    agent.wait_for("every record", lambda: set(agent.consumed["reader"]) >= stored)
+    assert set(agent.consumed["reader"]) == stored
+    wait_for_commit(agent, topic, group)
