@@ -14,7 +14,7 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
 
 from harness.clusters import HOST, Kafka, free_port
 from harness.processes import JAVA, Process, installed
-from harness.topics import PARTITIONS, Topic, coordinator, describe
+from harness.topics import PARTITIONS, Topic, coordinator, describe, offsets
 from harness.waiting import PATIENCE_S, wait_for
 
 GUIDE = Path(__file__).parents[2] / "docs/migrating.md"
@@ -218,13 +218,6 @@ def test_mirror_maker_moves_topics_and_groups_from_kafka_as_the_guide_says(clust
     request = {"Resources": [resource | {"ConfigurationKeys": ["retention.ms"]}]}
     (described,) = cluster.ask("DescribeConfigs", 4, request)["Results"]
     assert described["Configs"][0]["Value"] == setting["Value"]
-
-
-def offsets(cluster, group):
-    request = {"GroupId": group, "Topics": None}
-    topics = cluster.ask("OffsetFetch", 7, request, coordinator(cluster, group))["Topics"]
-    each = (place for topic in topics for place in topic["Partitions"])
-    return {place["PartitionIndex"]: place["CommittedOffset"] for place in each}
 
 
 def contents(reader):

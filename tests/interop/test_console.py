@@ -12,6 +12,7 @@ from playwright.sync_api import expect, sync_playwright
 from harness.clusters import Plait
 from harness.processes import LOGS
 from harness.secured import PASSWORD, SecuredPlait
+from harness.topics import coordinator
 from harness.waiting import PATIENCE_S, wait_for
 
 # Without these, Chromium calls its makers.
@@ -201,8 +202,12 @@ def test_a_group_with_markup_in_its_name_is_sought_to_the_last_digit(console):
         "GenerationIdOrMemberEpoch": -1,
         "Topics": [{"Name": "jobs", "Partitions": [partition]}],
     }
-    for node in console.cluster.nodes:
-        console.cluster.ask("OffsetCommit", 8, commit, node)
+
+    def is_committed():
+        reply = console.cluster.ask("OffsetCommit", 8, commit, coordinator(console.cluster, group))
+        return reply["Topics"][0]["Partitions"][0]["ErrorCode"] == 0
+
+    wait_for("the commit", is_committed)
     console.open("groups")
     console.press(group, "link")
     expect(console.page.get_by_role("heading", level=1)).to_have_text(group)

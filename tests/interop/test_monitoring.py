@@ -258,7 +258,9 @@ def check_variables_and_annotations(prometheus):
                 series, label = re.fullmatch(
                     r"label_values\((.*), (\w+)\)", variable["query"]
                 ).groups()
-                assert label in prometheus.query(filled(series, board, {}))[0][0]
+                # A scrape leaves out the series of a coordinator that is moving just then.
+                query = filled(series, board, {})
+                assert label in wait_for(query, lambda query=query: prometheus.query(query))[0][0]
         for note in board["annotations"]["list"]:
             ever = f"max_over_time(({filled(note['expr'], board, {})})[10m:1s])"
             wait_for(note["name"], lambda ever=ever: prometheus.query(ever))

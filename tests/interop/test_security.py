@@ -9,7 +9,7 @@ from harness.clusters import Plait
 from harness.processes import kafka_program, run
 from harness.secured import PASSWORD, SecuredPlait
 from harness.topics import Topic
-from harness.waiting import PATIENCE_S
+from harness.waiting import PATIENCE_S, wait_for
 from test_kafka_tools import TOOLS
 
 SCRAM = ["SCRAM-SHA-256", "SCRAM-SHA-512"]
@@ -62,10 +62,14 @@ def test_librdkafka_does_what_its_rules_allow(cluster, topic, mechanism):
 def test_librdkafka_is_told_that_its_password_is_wrong(cluster):
     errors = []
     admin = AdminClient(librdkafka(cluster, SCRAM[0], "wrong") | {"error_cb": errors.append})
+
+    def is_told():
+        admin.poll(0.1)
+        return any("name or password is wrong" in error.str() for error in errors)
+
     with pytest.raises(KafkaException):
         admin.list_topics(timeout=3)
-    admin.poll(0)
-    assert any("name or password is wrong" in error.str() for error in errors)
+    wait_for("the refusal", is_told)
 
 
 @pytest.mark.parametrize("mechanism", SCRAM)

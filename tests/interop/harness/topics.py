@@ -37,6 +37,19 @@ def coordinator(cluster, group):
     return wait_for(f"the coordinator of {group}", find)
 
 
+def offsets(cluster, group, topics=None):
+    """A group's offset in each partition. A coordinator that has moved away is no answer."""
+
+    def fetch():
+        request = {"GroupId": group, "Topics": topics}
+        reply = cluster.ask("OffsetFetch", 7, request, coordinator(cluster, group))
+        return reply["ErrorCode"] == 0 and reply
+
+    found = wait_for(f"the offsets of {group}", fetch)["Topics"]
+    each = (place for topic in found for place in topic["Partitions"])
+    return {place["PartitionIndex"]: place["CommittedOffset"] for place in each}
+
+
 class Topic:
     """A new topic, with a replica on every node."""
 
@@ -99,14 +112,8 @@ class Topic:
     def committed(self, group):
         """A group's offsets, in the partitions where it has read something."""
         wanted = [{"Name": self.name, "PartitionIndexes": list(PARTITIONS)}]
-        node = coordinator(self.cluster, group)
-        reply = self.cluster.ask("OffsetFetch", 7, {"GroupId": group, "Topics": wanted}, node)
-        return {
-            each["PartitionIndex"]: each["CommittedOffset"]
-            for topic in reply["Topics"]
-            for each in topic["Partitions"]
-            if each["CommittedOffset"] > 0
-        }
+        found = offsets(self.cluster, group, wanted)
+        return {partition: offset for partition, offset in found.items() if offset > 0}
 
     def group_led_from_a_leader(self):
         """A group whose coordinator leads a partition too, and that node."""
