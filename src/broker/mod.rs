@@ -76,7 +76,7 @@ pub use moves::{MoveInfo, Moves};
 pub use nodes::{ClusterView, Fault};
 pub use produce::Appended;
 pub use queues::{Backlog, Delivery, QueueView, Receive};
-pub use recovery::{Loss, RecoveryReport};
+pub use recovery::{Loss, RecoveryReport, StaleReplica};
 pub use rehearsal::CANARY_PREFIX;
 pub use roster::{NodeReport, NodeState};
 pub use routing::Reach;

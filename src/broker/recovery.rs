@@ -23,6 +23,9 @@ pub struct RecoveryReport {
     pub lost: Vec<NodeId>,
     /// The groups that have lost their majority.
     pub groups: Vec<Loss>,
+    /// The replicas on surviving nodes that are emptied.
+    #[serde(default)]
+    pub stale_replicas: Vec<StaleReplica>,
     /// Stands for exactly this plan. Send it back to carry the plan out.
     pub confirmation: String,
     /// Whether the plan was carried out.
@@ -45,6 +48,19 @@ pub struct Loss {
     pub at_risk: String,
 }
 
+/// A replica that a move took out of its group, though the controller does not know that the move
+/// ended. It may hold records that the group has since deleted, so all that it holds is dropped.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct StaleReplica {
+    /// Of its group, such as `partition events/0`.
+    pub name: String,
+    pub topic: Option<String>,
+    pub partition: Option<PartitionIndex>,
+    pub node: NodeId,
+    /// Whether its node gets a fresh copy from the group. If not, the move stands.
+    pub refilled: bool,
+}
+
 impl Broker {
     /// Says what going on without the `lost` nodes may cost. With that report's `confirmation`,
     /// goes on without them, unless the cost has changed.
@@ -58,7 +74,7 @@ impl Broker {
         lost.sort_unstable();
         lost.dedup();
         let state = self.final_state().await?;
-        let (wrecks, recovery) = self.find_wrecks(&state, &lost).await?;
+        let (wrecks, stale_replicas, recovery) = self.find_wrecks(&state, &lost).await?;
         if wrecks.is_empty() {
             return Err(Error::Unsafe(
                 "no group has lost its majority, so there is nothing to recover; to take a node \
@@ -70,10 +86,15 @@ impl Broker {
             let survivor = wreck.survivor.as_ref();
             (wreck.group, survivor.map(|it| (it.replica, it.last)))
         });
-        let fingerprint = FxBuildHasher.hash_one((&recovery.lost, Vec::from_iter(survivors)));
+        // The others go with their moves in any case, and a live controller ends those at any time.
+        let refilled = stale_replicas.iter().filter(|it| it.refilled);
+        let refilled = Vec::from_iter(refilled.map(|it| (&it.name, it.node)));
+        let fingerprint =
+            FxBuildHasher.hash_one((&recovery.lost, Vec::from_iter(survivors), refilled));
         let mut report = RecoveryReport {
             lost,
             groups: wrecks.iter().map(|it| it.describe(&state)).collect(),
+            stale_replicas,
             confirmation: format!("{fingerprint:016x}"),
             recovered: false,
             leaderless: wrecks.len(),
@@ -91,6 +112,10 @@ impl Broker {
             let (survivor, at_risk) = (loss.survivor.map(|node| node.0), &loss.at_risk);
             self.audit(who, format_args!("revive {:?}", loss.name));
             tracing::warn!(group = loss.name, survivor, at_risk, "reviving a group");
+        }
+        for StaleReplica { name, node, .. } in &report.stale_replicas {
+            self.audit(who, format_args!("empty {name:?} on node {node}"));
+            tracing::warn!(group = name, node = node.0, "emptying a stale replica");
         }
         // It is not left half done because its caller went away.
         let (broker, who) = (self.clone(), who.clone());

@@ -9,7 +9,7 @@ use tokio::time::timeout;
 
 use super::calls::Call;
 use super::routing::PATIENCE;
-use super::{Broker, Error, Loss};
+use super::{Broker, Error, Loss, StaleReplica};
 use crate::cluster::{ClusterState, Controller, Recovery, Slot};
 use crate::ids::{GroupId, NodeId, PartitionIndex, ReplicaId, Serial, Term, Timestamp};
 use crate::replica::{Extent, Machine};
@@ -54,6 +54,27 @@ fn outcasts(
         }
     }
     outcasts
+}
+
+/// Those of the `outcasts` that a surviving node still holds. The others have nothing to lose.
+fn stale_replicas(
+    state: &ClusterState,
+    survivors: &BTreeMap<GroupId, Vec<Extent>>,
+    outcasts: &[(Slot, ReplicaId)],
+) -> Vec<StaleReplica> {
+    let describe = |&(slot, outcast): &(Slot, ReplicaId)| {
+        let placement = state.placement(slot)?;
+        let mut held = survivors.get(&placement.group)?.iter();
+        let topic = slot.topic.and_then(|id| state.topic(id));
+        held.any(|it| it.replica == outcast).then(|| StaleReplica {
+            name: state.name_of(slot),
+            topic: topic.map(|topic| topic.name.clone()),
+            partition: topic.map(|_| PartitionIndex(slot.index as i32)),
+            node: outcast.node(),
+            refilled: placement.replicas.contains(&outcast),
+        })
+    };
+    outcasts.iter().filter_map(describe).collect()
 }
 
 impl Wreck {
@@ -162,12 +183,12 @@ impl Broker {
         }
     }
 
-    /// Also returns what the controller is to be told.
+    /// Also returns the replicas that are to be emptied, and what the controller is to be told.
     pub(super) async fn find_wrecks(
         &self,
         state: &ClusterState,
         lost: &[NodeId],
-    ) -> Result<(Vec<Wreck>, Recovery), Error> {
+    ) -> Result<(Vec<Wreck>, Vec<StaleReplica>, Recovery), Error> {
         let placed = state.slots().map(|(slot, it)| (it.group, Some(slot)));
         let mut leaderless =
             Vec::from_iter([(GroupId::CONTROLLER, None)].into_iter().chain(placed));
@@ -202,7 +223,8 @@ impl Broker {
             emptied: emptied.filter_map(|wreck| wreck.slot).collect(),
             outcasts: outcasts(state, &survivors),
         };
-        Ok((wrecks, recovery))
+        let stale = stale_replicas(state, &survivors, &recovery.outcasts);
+        Ok((wrecks, stale, recovery))
     }
 }
 

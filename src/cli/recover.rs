@@ -14,10 +14,11 @@ const KEEP_OFF: &str = "\
 
 /// Go on after a majority is lost for good, which may lose acknowledged writes
 ///
-/// First shows each group that has no majority, its best survivor, and what may be lost. Use it
-/// only if the lost nodes can never return: a node that is merely cut off or stopped needs no
-/// recovery. Every other node must be running. Empty the lost nodes' data directories before they
-/// ever start again, or between them they may serve the old history.
+/// First shows each group that has no majority, its best survivor, what may be lost, and any stale
+/// replica that will be emptied. Use it only if the lost nodes can never return: a node that is
+/// merely cut off or stopped needs no recovery. Every other node must be running. Empty the lost
+/// nodes' data directories before they ever start again, or between them they may serve the old
+/// history.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -70,11 +71,22 @@ impl Recover {
 fn describe(plan: &RecoveryReport) -> String {
     let rows =
         (plan.groups.iter()).map(|it| [it.name.clone(), cell(it.survivor), it.at_risk.clone()]);
-    let table = table(["WITHOUT A MAJORITY", "SURVIVOR", "MAY BE LOST"], rows);
+    let mut text = table(["WITHOUT A MAJORITY", "SURVIVOR", "MAY BE LOST"], rows);
+    if !plan.stale_replicas.is_empty() {
+        let rows = plan.stale_replicas.iter().map(|it| {
+            let fate = match it.refilled {
+                true => "emptied, and filled again from its group",
+                false => "deleted, as its move intended",
+            };
+            [it.name.clone(), it.node.to_string(), fate.into()]
+        });
+        let table = table(["STALE AFTER A MOVE", "NODE", "WILL BE"], rows);
+        text = format!("{text}\n\n{table}");
+    }
     match plan.lost.is_empty() {
-        true => table,
+        true => text,
         false => format!(
-            "{table}\nNodes to remove for good: {}.\n{KEEP_OFF}",
+            "{text}\nNodes to remove for good: {}.\n{KEEP_OFF}",
             cell(&plan.lost)
         ),
     }

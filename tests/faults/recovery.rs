@@ -1,5 +1,7 @@
 //! Going on after a majority is lost for good.
 
+use rand::distr::{Alphanumeric, SampleString};
+use rand::{SeedableRng, rngs::SmallRng};
 use serde_json::{Value, json};
 
 use crate::harness::{Cluster, Node, wait_for, wait_until};
@@ -64,6 +66,7 @@ fn one_survivor_of_three_says_what_is_lost_goes_on_alone_and_grows_back() {
     assert_eq!([&events["survivor"], &events["end_offset"]], [1, 1]);
     assert!(entry(&shown, "partition elsewhere/0")["survivor"].is_null());
     assert_eq!(entry(&shown, "the controller")["survivor"], 1);
+    assert_eq!(shown["stale_replicas"], json!([]));
     let forged = json!({"lost": [2, 3], "confirmation": "0"}).to_string();
     survivor.post("/v1/recovery", forged).expect(409);
     let partial = survivor.cli(&["cluster", "recover", "--lost", "2", "--yes"], b"");
@@ -155,4 +158,93 @@ fn partitions_of_one_and_two_replicas_are_revived_after_their_node_was_wiped() {
     assert_eq!(write(node, "single", "after"), 0);
     assert_eq!(write(node, "double", "after"), 1);
     assert_eq!(read(wiped, "double"), "before\nafter\n");
+}
+
+#[test]
+fn a_replica_that_a_forgotten_move_took_out_is_named_and_then_filled_afresh() {
+    // Only the founders vote in the controller, so a partition can have a majority while it has none.
+    let mut cluster = Cluster::start_with(3, &["--rebalance=false"]);
+    for id in [4, 5] {
+        cluster.add_node(id).flags = vec!["--rebalance=false".into()];
+    }
+    cluster.start_all();
+    wait_until_settled(&cluster);
+    let [stale, second, third, heir, fifth] = [1, 2, 3, 4, 5].map(|id| cluster.node(id));
+    let body = json!({"name": "events", "partitions": 1, "replicas": 5}).to_string();
+    fifth.post("/v1/topics", body).expect(201);
+    let large = Alphanumeric.sample_string(&mut SmallRng::seed_from_u64(0), 512 << 10);
+    // Smaller than the record, even compressed, and far larger than all else that is sent.
+    let most_of_it = (large.len() / 2) as f64;
+    let acknowledged = |value: &str| {
+        wait_until("a write", || {
+            fifth.post("/v1/topics/events/records", value).status == 200
+        });
+    };
+    acknowledged(&large);
+    for node in [stale, heir] {
+        wait_until("the record to be stored", || {
+            node.metric("plait_retained_bytes") > most_of_it
+        });
+    }
+
+    // Neither of those that will survive hears of the move.
+    stale.kill();
+    heir.kill();
+    let to = json!({"nodes": [2, 3, 4, 5]}).to_string();
+    wait_for("the move to begin", || {
+        let reply = fifth.post("/v1/topics/events/partitions/0/move", &to);
+        (reply.status == 202).then_some(()).ok_or(reply)
+    });
+    wait_for("the move to end", || {
+        let topic = fifth.get("/v1/topics/events").json();
+        let replicas = topic["partitions"][0]["replicas"].as_array();
+        let has_ended = replicas.is_some_and(|all| all.len() == 4)
+            && fifth.get("/v1/moves?topic=events").json()["moving"] == 0;
+        has_ended.then_some(()).ok_or(topic)
+    });
+
+    // The heir catches up with the partition alone: after a restart, nobody leads the controller.
+    third.kill();
+    second.kill();
+    second.start();
+    heir.start();
+    // Each needs the heir, and the second tells it that all before has committed.
+    acknowledged("one");
+    acknowledged("two");
+    second.kill();
+    fifth.kill();
+    stale.start();
+    stale.wait_for_ok("/v1/health");
+
+    let listed = json!([{
+        "name": "partition events/0", "topic": "events", "partition": 0, "node": 1, "refilled": true
+    }]);
+    wait_for("the plan to name the stale replica", || {
+        let shown = plan(heir, &[2, 3, 5]);
+        (shown["stale_replicas"] == listed)
+            .then_some(())
+            .ok_or(shown)
+    });
+    let recover = |flags: &[&str]| {
+        let arguments = [&["cluster", "recover", "--lost", "2,3,5"], flags].concat();
+        wait_for("the command to succeed", || {
+            let ran = heir.cli(&arguments, b"");
+            (ran.code == Some(0)).then(|| ran.text()).ok_or(ran.stderr)
+        })
+    };
+    let shown: Value = serde_json::from_str(&recover(&["--dry-run", "--json"])).unwrap();
+    assert_eq!(shown["stale_replicas"], listed);
+    let text = recover(&["--dry-run"]);
+    let row = "partition events/0  1     emptied, and filled again from its group";
+    assert!(text.contains(row), "{text}");
+
+    let received = || stale.metric("plait_peer_received_bytes_total");
+    let before = received();
+    recover(&["--yes"]);
+    wait_until_settled(&cluster);
+    wait_until("the record that it had to be sent again", || {
+        received() - before > most_of_it
+    });
+    let records = read(stale, "events");
+    assert!(records.starts_with(&large) && records.ends_with("two\n"));
 }
