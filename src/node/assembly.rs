@@ -27,6 +27,11 @@ const TAIL_CACHE_PARTS: usize = 6;
 const INDEX_PARTS: usize = 6;
 const JOURNAL_QUEUE_PARTS: usize = 4;
 const PEER_QUEUE_PARTS: usize = 3;
+/// These two come on top of the budget, and are used only while peers are stuck or the node is
+/// overloaded. They grow with it, but never shrink below what the default gives.
+const PEER_CONTROL_PARTS: usize = 8;
+const PEER_CALL_PARTS: usize = 20;
+const LEAST_PEER_PART_BYTES: usize = 8 << 20;
 
 pub(super) struct Running {
     pub broker: Broker,
@@ -101,6 +106,7 @@ pub(super) async fn start(
     };
 
     let (arbiters, runtimes) = arbiters::start(&vitals).await?;
+    let peer_part_bytes = share(1).max(LEAST_PEER_PART_BYTES);
     let peers = Peers::new(peer::Options {
         cluster: charter.cluster,
         node: settings.node_id,
@@ -109,6 +115,8 @@ pub(super) async fn start(
         recovered_frame,
         witnesses: dir.read_or_default(chores::WITNESSES)?,
         queue_bytes: share(PEER_QUEUE_PARTS),
+        control_bytes: peer_part_bytes * PEER_CONTROL_PARTS,
+        call_bytes: peer_part_bytes * PEER_CALL_PARTS,
         vitals,
         tls: door.tls.clone(),
         runtimes: runtimes.clone(),

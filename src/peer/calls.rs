@@ -15,8 +15,8 @@ use super::{CallError, Host, Outgoing, SessionId};
 
 /// In progress between two nodes, in each direction.
 pub const MAX_CALLS: usize = 16_384;
-/// The requests being answered for one peer, and the replies that wait for room.
-const MAX_HELD_BYTES: usize = 64 << 20;
+/// A call that is being answered counts as at least this, since its task takes memory too.
+const LEAST_HELD_BYTES: usize = 4 << 10;
 
 const REQUEST: u8 = 0;
 const REPLY: u8 = 1;
@@ -38,6 +38,7 @@ pub struct Calls {
     next_id: AtomicU64,
     awaited: Mutex<FxHashMap<u64, (SessionId, oneshot::Sender<Outcome>)>>,
     answering: AtomicUsize,
+    /// The requests being answered, and the replies that wait for room.
     held_bytes: AtomicUsize,
 }
 
@@ -65,6 +66,21 @@ impl Calls {
     }
 }
 
+/// Whether the node has room for so much more of the calls to and from a peer.
+fn has_room(link: &Link, more_bytes: usize) -> bool {
+    let own_bytes = link.calls.held_bytes.load(Relaxed) + link.outbox(Track::Calls).waiting_bytes();
+    link.budget.has_room_for_call(own_bytes, more_bytes)
+}
+
+/// The same, for what is held to answer it, which must also be below `most_bytes`.
+fn may_hold(link: &Link, more_bytes: usize, most_bytes: usize) -> bool {
+    link.calls.held_bytes.load(Relaxed) < most_bytes && has_room(link, more_bytes)
+}
+
+fn count_refusal() {
+    metrics::counter!("plait_peer_calls_refused_total").increment(1);
+}
+
 /// A call that this node makes. Dropping it forgets the call.
 pub struct Call {
     link: Arc<Link>,
@@ -86,6 +102,10 @@ impl Call {
     }
 
     pub async fn make(mut self, request: Outgoing) -> Outcome {
+        if !has_room(&self.link, request.len_bytes()) {
+            count_refusal();
+            return Err(CallError::NotSent);
+        }
         let prefix = prefix(REQUEST, self.id);
         let outbox = self.link.outbox(Track::Calls);
         tokio::select! {
@@ -113,9 +133,9 @@ struct Duty {
 
 impl Duty {
     fn accept(link: &Arc<Link>, id: u64, request_bytes: usize) -> Option<Self> {
-        let calls = &link.calls;
+        let (calls, request_bytes) = (&link.calls, request_bytes.max(LEAST_HELD_BYTES));
         if calls.answering.load(Relaxed) >= MAX_CALLS
-            || calls.held_bytes.load(Relaxed) >= MAX_HELD_BYTES
+            || !may_hold(link, request_bytes, link.budget.most_for_requests())
         {
             return None;
         }
@@ -131,13 +151,23 @@ impl Duty {
     }
 
     fn hold(&mut self, bytes: usize) {
-        let total = &self.link.calls.held_bytes;
-        total.fetch_add(bytes, Relaxed);
-        total.fetch_sub(std::mem::replace(&mut self.held_bytes, bytes), Relaxed);
+        let before = std::mem::replace(&mut self.held_bytes, bytes);
+        let (peer, node) = (&self.link.calls.held_bytes, &self.link.budget.calls);
+        peer.fetch_add(bytes, Relaxed);
+        peer.fetch_sub(before, Relaxed);
+        node.add(bytes);
+        node.remove(before);
     }
 
     async fn reply(mut self, reply: Outgoing) {
-        self.hold(reply.len_bytes());
+        // Small requests may all have been accepted before the first of their large replies came.
+        let reply_bytes = reply.len_bytes().max(LEAST_HELD_BYTES);
+        let more_bytes = reply_bytes.saturating_sub(self.held_bytes);
+        if more_bytes > 0 && !may_hold(&self.link, more_bytes, self.link.budget.most_for_replies())
+        {
+            return count_refusal();
+        }
+        self.hold(reply_bytes);
         let outbox = self.link.outbox(Track::Calls);
         let sent = outbox.push_patiently(&prefix(REPLY, self.id), reply).await;
         self.replied = sent.is_ok();
@@ -168,7 +198,7 @@ pub fn receive(link: &Arc<Link>, host: &dyn Host, mut message: Bytes) -> io::Res
                 tokio::spawn(async move { duty.reply(answer.await).await });
             }
             None => {
-                metrics::counter!("plait_peer_calls_refused_total").increment(1);
+                count_refusal();
                 let refusal = link.outbox(Track::Calls).push_notice(&prefix(BUSY, id));
                 refusal.map_err(io::Error::other)?;
             }

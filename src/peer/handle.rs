@@ -25,6 +25,10 @@ pub struct Options {
     /// The data lane to a peer accepts a message while less than this waits. More than two peers
     /// divide twice this between them.
     pub queue_bytes: usize,
+    /// What may wait in all the control lanes together.
+    pub control_bytes: usize,
+    /// What the calls to and from all peers may hold together. A fifth more is kept in reserve.
+    pub call_bytes: usize,
     pub vitals: Arc<Vitals>,
     pub tls: crate::tls::Tls,
     /// Where the control, data and call lanes run. Heartbeats have the port's thread.
@@ -94,12 +98,15 @@ impl Peers {
         let link = links.get(&to).ok_or(SendError::NotConnected)?;
         match lane {
             Lane::Data => link.outbox(Track::Data).push(message),
-            Lane::Control => link.outbox(Track::Control).push(message).map_err(|error| {
-                if error == SendError::Full {
-                    self.mesh.sever(to, Track::Control);
-                }
-                SendError::NotConnected
-            }),
+            Lane::Control => {
+                self.mesh.make_room_for_control();
+                link.outbox(Track::Control).push(message).map_err(|error| {
+                    if error == SendError::Full {
+                        self.mesh.sever(to, Track::Control);
+                    }
+                    SendError::NotConnected
+                })
+            }
         }
     }
 

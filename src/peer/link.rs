@@ -1,8 +1,11 @@
 //! What belongs to one peer, and outlives its connections.
 
+use std::sync::Arc;
+
 use metrics::{Counter, counter};
 use tokio::sync::watch;
 
+use super::budget::{Budget, Tally};
 use super::calls::Calls;
 use super::outbox::Outbox;
 use super::wire::Track;
@@ -21,22 +24,24 @@ pub struct Link {
     /// Where to dial. Marking it changed cuts short the wait between attempts.
     pub address: watch::Sender<String>,
     pub calls: Calls,
+    /// The whole node's.
+    pub budget: Arc<Budget>,
     /// Holds back what the peer sends.
     pub inward: Switch,
     outboxes: [Outbox; Track::ALL.len()],
 }
 
 impl Link {
-    pub fn new(node: NodeId, data_queue_bytes: usize) -> Self {
+    pub fn new(node: NodeId, data_queue_bytes: usize, budget: Arc<Budget>) -> Self {
         let outbox = |track| {
-            let limit_bytes = match track {
-                Track::Heartbeat => HEARTBEAT_QUEUE_BYTES,
-                Track::Control => CONTROL_QUEUE_BYTES,
-                Track::Data => data_queue_bytes.max(1),
-                Track::Calls => CALL_QUEUE_BYTES,
+            let (limit_bytes, tally) = match track {
+                Track::Heartbeat => (HEARTBEAT_QUEUE_BYTES, Tally::default()),
+                Track::Control => (CONTROL_QUEUE_BYTES, budget.control.clone()),
+                Track::Data => (data_queue_bytes.max(1), Tally::default()),
+                Track::Calls => (CALL_QUEUE_BYTES, budget.calls.clone()),
             };
             let sent_bytes = lane_counter("plait_peer_sent_bytes_total", node, track);
-            Outbox::new(limit_bytes, sent_bytes)
+            Outbox::new(limit_bytes, tally, sent_bytes)
         };
         Self {
             node,
@@ -44,6 +49,7 @@ impl Link {
             calls: Calls::new(),
             inward: Switch::default(),
             outboxes: Track::ALL.map(outbox),
+            budget,
         }
     }
 

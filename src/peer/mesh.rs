@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, oneshot};
 
+use super::budget::Budget;
 use super::link::{Link, lane_counter};
 use super::liveness::{Identity, Liveness};
 use super::port::PortThread;
@@ -19,6 +20,7 @@ use crate::ids::{NodeId, Serial};
 pub struct Mesh {
     pub me: Identity,
     pub options: Options,
+    pub budget: Arc<Budget>,
     /// Read on every send, and replaced only under `state`.
     pub links: ArcSwap<BTreeMap<NodeId, Arc<Link>>>,
     /// The host is never called while this is held.
@@ -129,6 +131,7 @@ impl Mesh {
         };
         Self {
             me,
+            budget: Arc::new(Budget::new(options.call_bytes)),
             options,
             links: ArcSwap::default(),
             state: Mutex::new(state),
@@ -226,6 +229,7 @@ impl Mesh {
         for link in links.values() {
             link.share_data_queue(self.options.queue_bytes, links.len());
         }
+        self.budget.set_peer_count(links.len());
         self.links.store(Arc::new(links));
     }
 
@@ -240,6 +244,27 @@ impl Mesh {
     /// Closes the outgoing connection of a lane.
     pub fn sever(&self, node: NodeId, track: Track) {
         self.change(|state| state.sever(node, |key, _| key == (track, Direction::Out)));
+    }
+
+    /// If the control lanes together are full, ends the session of the peer with the longest
+    /// queue. Equal parts would not do: a session begins with a claim for every group led here,
+    /// which among many peers is more than a part.
+    pub fn make_room_for_control(&self) {
+        if self.budget.control.bytes() < self.options.control_bytes {
+            return;
+        }
+        // Under the lock, so that no second peer pays for it, and the lane is not opened meanwhile.
+        self.change(|state| {
+            let links = self.links.load();
+            let waiting = |link: &&Arc<Link>| link.outbox(Track::Control).waiting_bytes();
+            let total_bytes: usize = links.values().map(|link| waiting(&link)).sum();
+            if total_bytes >= self.options.control_bytes
+                && let Some(link) = links.values().max_by_key(waiting)
+            {
+                state.sever(link.node, |key, _| key == (Track::Control, Direction::Out));
+                link.outbox(Track::Control).close();
+            }
+        });
     }
 
     /// Enters a connection whose handshake has passed. One that dialled in gives its address.
@@ -308,7 +333,8 @@ impl Mesh {
         state.sever(node, |_, connection| connection.peer.serial < serial);
         let known = self.link(node);
         let is_new = known.is_none();
-        let link = known.unwrap_or_else(|| Arc::new(Link::new(node, self.options.queue_bytes)));
+        let new = || Link::new(node, self.options.queue_bytes, self.budget.clone());
+        let link = known.unwrap_or_else(|| Arc::new(new()));
         let route = state.routes.entry(node).or_default();
         if (serial, first_hand) >= (route.serial, route.first_hand) {
             (route.serial, route.first_hand) = (serial, first_hand);

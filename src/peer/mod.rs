@@ -4,6 +4,7 @@
 //! What the rest of the node relies on: within one session, no accepted message is lost and the
 //! peer has not restarted. `docs/peer-protocol.md` has the wire format and the timing.
 
+mod budget;
 mod calls;
 mod dial;
 #[doc(hidden)]

@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::sync::Notify;
 
+use super::budget::Tally;
 use super::wire::{KEEP_ALIVE, LENGTH_BYTES, MAX_MESSAGE_BYTES};
 use super::{Outgoing, SendError};
 use crate::fault::Switch;
@@ -26,6 +27,8 @@ pub struct Outbox {
     limit_bytes: AtomicUsize,
     /// `None` while the lane is not connected.
     queue: Mutex<Option<Queue>>,
+    /// Counts what waits here, with whatever else shares its limit.
+    tally: Tally,
     filled: Notify,
     drained: Notify,
     sent_bytes: Counter,
@@ -63,10 +66,11 @@ impl Queue {
 }
 
 impl Outbox {
-    pub fn new(limit_bytes: usize, sent_bytes: Counter) -> Self {
+    pub fn new(limit_bytes: usize, tally: Tally, sent_bytes: Counter) -> Self {
         Self {
             limit_bytes: limit_bytes.into(),
             queue: Mutex::new(None),
+            tally,
             filled: Notify::new(),
             drained: Notify::new(),
             sent_bytes,
@@ -86,13 +90,22 @@ impl Outbox {
         }
     }
 
+    pub fn waiting_bytes(&self) -> usize {
+        self.queue.lock().as_ref().map_or(0, |it| it.waiting_bytes)
+    }
+
+    fn replace_queue(&self, new: Option<Queue>) {
+        let old = std::mem::replace(&mut *self.queue.lock(), new);
+        self.tally.remove(old.map_or(0, |it| it.waiting_bytes));
+    }
+
     pub fn open(&self) {
-        *self.queue.lock() = Some(Queue::default());
+        self.replace_queue(Some(Queue::default()));
     }
 
     /// Drops whatever is waiting.
     pub fn close(&self) {
-        *self.queue.lock() = None;
+        self.replace_queue(None);
         self.drained.notify_waiters();
     }
 
@@ -132,6 +145,7 @@ impl Outbox {
         let message = message.take_if(|_| fits).ok_or(SendError::Full)?;
         let was_idle = queue.waiting_bytes == 0;
         queue.waiting_bytes += LENGTH_BYTES + length;
+        self.tally.add(LENGTH_BYTES + length);
         queue.run.put_u32(length as u32);
         queue.run.put_slice(prefix);
         queue.append(message.head);
@@ -150,6 +164,7 @@ impl Outbox {
         if let Some(queue) = guard.as_mut().filter(|queue| queue.waiting_bytes == 0) {
             queue.run.put_u32(KEEP_ALIVE);
             queue.waiting_bytes = LENGTH_BYTES;
+            self.tally.add(LENGTH_BYTES);
             self.filled.notify_one();
         }
     }
@@ -200,6 +215,7 @@ impl Outbox {
         if let Some(queue) = self.queue.lock().as_mut() {
             let was_roomy = self.is_roomy(queue.waiting_bytes);
             queue.waiting_bytes -= written_bytes;
+            self.tally.remove(written_bytes);
             if !was_roomy && self.is_roomy(queue.waiting_bytes) {
                 self.drained.notify_waiters();
             }

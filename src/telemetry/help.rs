@@ -41,7 +41,7 @@ const PLAIN_COUNTERS: &[(&str, &str)] = &[
     ),
     (
         "plait_peer_calls_refused_total",
-        "Peers' calls answered with busy.",
+        "Calls between nodes refused, and replies dropped, for want of room.",
     ),
     (
         "plait_peer_stalls_total",

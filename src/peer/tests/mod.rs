@@ -1,5 +1,6 @@
 //! The transport, over loopback.
 
+mod budget;
 mod rig;
 
 use std::sync::atomic::Ordering::SeqCst;

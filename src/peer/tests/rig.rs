@@ -20,7 +20,7 @@ pub const ONE: NodeId = NodeId(1);
 pub const TWO: NodeId = NodeId(2);
 pub const QUEUE_BYTES: usize = 1 << 20;
 
-/// Echoes calls, except `hang` and `panic`. Refuses the message `poison`.
+/// Echoes calls, except `hang`, `panic` and `large`. Refuses the message `poison`.
 #[derive(Default)]
 pub struct Recorder {
     pub received: Mutex<Vec<Bytes>>,
@@ -51,6 +51,9 @@ impl Host for Recorder {
             assert_ne!(request, "panic");
             if request.starts_with(b"hang") {
                 std::future::pending::<()>().await;
+            }
+            if request == "large" {
+                return by_reference(vec![0; 1 << 20]);
             }
             by_reference(request)
         })
@@ -96,6 +99,8 @@ impl Node {
             recovered_frame: 0,
             witnesses: BTreeMap::new(),
             queue_bytes: QUEUE_BYTES,
+            control_bytes: 64 << 20,
+            call_bytes: 160 << 20,
             vitals: vitals.clone(),
             tls: Default::default(),
             runtimes: vec![tokio::runtime::Handle::current()],
