@@ -116,11 +116,15 @@ impl<M: Machine, T> Core<M, T> {
         (is_last_resort, place.unwrap_or(usize::MAX), voter)
     }
 
-    /// How long to leave for the trusted voters that come before this one.
+    /// How long to leave for the voters that come before this one, and are likely to stand.
     fn turn(&self) -> Duration {
         let own = self.precedence(self.id);
         let voters = self.log().members.voters.iter();
-        let ahead = voters.filter(|&&voter| self.trusts(voter) && self.precedence(voter) < own);
+        // Every founder has just answered, so a session that is missing is about to begin. Whoever
+        // took its coordinators would hand them back a few seconds later, under their clients.
+        let is_founding = self.term() == FOUNDING.term && self.group().service().is_some();
+        let is_awaited = |voter| is_founding || self.trusts(voter);
+        let ahead = voters.filter(|&&voter| is_awaited(voter) && self.precedence(voter) < own);
         let each = if self.election.has_had_leader {
             TURN + self.slack
         } else {

@@ -1,6 +1,6 @@
 //! What seeds have found, cut down to the few steps that matter.
 
-use plait::ids::Term;
+use plait::ids::{Service, Term};
 use plait::replica::{Body, Envelope};
 use raft::eraftpb::MessageType::MsgTimeoutNow;
 
@@ -28,6 +28,20 @@ fn a_node_that_is_wiped_again_at_any_point_of_its_refill_costs_no_majority() {
         assert_eq!(stage.outcome(write), Some(Ok(())), "after {hops} hops");
         assert_eq!(stage.records(C), ["before", "after"]);
     }
+}
+
+#[test]
+fn a_founder_whose_sessions_begin_a_moment_late_still_leads_its_coordinators() {
+    let leader_if_late_by = |millis| {
+        let mut stage = Stage::apart(Service::Groups.shards()[0], 3);
+        stage.isolate(A);
+        stage.pass(millis);
+        stage.reunite();
+        stage.pass(100);
+        stage.leading()
+    };
+    assert_eq!(leader_if_late_by(200), [A]);
+    assert_eq!(leader_if_late_by(1000), [B], "it is not awaited for ever");
 }
 
 #[test]

@@ -27,7 +27,6 @@ pub const C: usize = 2;
 pub const D: usize = 3;
 pub const E: usize = 4;
 
-const GROUP: GroupId = GroupId(2);
 /// An append holds one entry.
 const TUNING: Tuning = Tuning {
     kept_entries: 4,
@@ -46,6 +45,7 @@ struct Player {
 }
 
 pub struct Stage {
+    group: GroupId,
     now: Moment,
     players: Vec<Player>,
     desired: Desired,
@@ -83,9 +83,17 @@ pub fn is_pre_vote(envelope: &Envelope) -> bool {
 impl Stage {
     /// A new group whose nodes all trust each other, and prefer to be led in order of name.
     pub fn new(size: usize) -> Self {
+        let mut stage = Self::apart(GroupId(2), size);
+        stage.reunite();
+        stage
+    }
+
+    /// The same, before any session has begun.
+    pub fn apart(group: GroupId, size: usize) -> Self {
         let ids = (0..size).map(|node| ReplicaId::new(node_id(node), Serial(1)));
         let voters: Vec<_> = ids.collect();
         let mut stage = Self {
+            group,
             now: Moment::default(),
             players: Vec::new(),
             desired: Desired::default(),
@@ -97,12 +105,11 @@ impl Stage {
             counts: Counts::new(),
         };
         for &id in &voters {
-            let player = stage.create(founding_write(GROUP, id, &voters, &Partition::default()));
+            let player = stage.create(founding_write(group, id, &voters, &Partition::default()));
             stage.players.push(player);
         }
         stage.desired.voters = voters;
         stage.steer();
-        stage.reunite();
         stage
     }
 
@@ -122,7 +129,7 @@ impl Stage {
         let core = Box::new(core.unwrap());
         let (id, status) = (core.id(), core.seen());
         if let Some(raft) = &mut self.raft {
-            raft.opened(GROUP, id, Some(&stored), &status, &mut self.counts);
+            raft.opened(self.group, id, Some(&stored), &status, &mut self.counts);
         }
         self.count += 1;
         Player {
@@ -145,7 +152,7 @@ impl Stage {
         let outputs = player.core.flush(self.now);
         let (id, status) = (player.core.id(), player.core.seen());
         if let Some(raft) = &mut self.raft {
-            raft.flushed(GROUP, id, &outputs, &status, &mut self.counts);
+            raft.flushed(self.group, id, &outputs, &status, &mut self.counts);
         }
         let mut results = Vec::new();
         for output in outputs {
@@ -221,7 +228,7 @@ impl Stage {
     pub fn wipe(&mut self, node: usize) {
         self.isolate(node);
         let id = ReplicaId::new(node_id(node), Serial(self.count));
-        self.players[node] = self.create(joining_write(GROUP, id));
+        self.players[node] = self.create(joining_write(self.group, id));
         self.desired.voters[node] = id;
         self.steer();
         self.reunite();
@@ -234,7 +241,7 @@ impl Stage {
     /// Something that `from` said long ago arrives.
     pub fn arrive_late(&mut self, from: usize, to: usize, body: Body) {
         let envelope = Envelope {
-            group: GROUP,
+            group: self.group,
             from: self.players[from].core.id(),
             to: self.players[to].core.id(),
             body,
@@ -418,14 +425,14 @@ impl Stage {
 
     /// The leader that clients would be told of.
     pub fn announced(&self) -> Option<usize> {
-        let reign = self.leaders.get(GROUP).filter(|it| it.claim.leads());
+        let reign = self.leaders.get(self.group).filter(|it| it.claim.leads());
         reign.map(|reign| place_of(reign.node))
     }
 
     /// How many replicas clients would be told are in sync.
     pub fn in_sync(&self) -> usize {
         self.leaders
-            .get(GROUP)
+            .get(self.group)
             .map_or(0, |it| it.claim.in_sync.len())
     }
 
@@ -436,7 +443,7 @@ impl Stage {
     /// The records on a replica's disk, committed or not. A tombstone is its key after a minus.
     pub fn records(&mut self, node: usize) -> Vec<String> {
         let read = Read {
-            group: GROUP,
+            group: self.group,
             within: LogIndex(0)..=LogIndex(u64::MAX),
             seek: Seek::First,
             max_bytes: usize::MAX,
