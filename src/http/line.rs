@@ -15,7 +15,7 @@ use tokio::sync::{AcquireError, OwnedSemaphorePermit, Semaphore};
 
 use super::pace::Pace;
 use crate::broker::Stranger;
-use crate::tls::{Holder, Stream};
+use crate::tls::{Flushing, Holder, Stream};
 
 const HEAD_LIMIT: Duration = Duration::from_secs(5);
 const RATION_BYTES: usize = 8 << 10;
@@ -26,6 +26,8 @@ const LONG_HEAD_BYTES: usize = 128 << 10;
 
 pub struct Line {
     stream: Stream,
+    /// actix may close as soon as its own buffer is empty.
+    flushing: Flushing,
     is_trusted: bool,
     pub visitor: Rc<Visitor>,
     pub pace: Rc<Pace>,
@@ -128,6 +130,7 @@ impl Line {
         let ration = RefCell::new(ration);
         Self {
             stream,
+            flushing: Flushing::default(),
             is_trusted: false,
             visitor: Rc::new(Visitor { holder, ration }),
             pace: Rc::new(Pace::new(HEAD_LIMIT)),
@@ -159,19 +162,20 @@ impl AsyncRead for Line {
 
 impl AsyncWrite for Line {
     fn poll_write(
-        mut self: Pin<&mut Self>,
+        self: Pin<&mut Self>,
         context: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write(context, bytes)
+        self.poll_write_vectored(context, &[io::IoSlice::new(bytes)])
     }
 
     fn poll_write_vectored(
-        mut self: Pin<&mut Self>,
+        self: Pin<&mut Self>,
         context: &mut Context<'_>,
         slices: &[io::IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write_vectored(context, slices)
+        let this = self.get_mut();
+        (this.flushing).poll_write(Pin::new(&mut this.stream), context, slices)
     }
 
     /// Without this, actix copies each piece of a reply into a buffer of its own.

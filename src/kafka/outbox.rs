@@ -14,6 +14,7 @@ use tokio::io::{AsyncWrite, AsyncWriteExt};
 use super::Closed;
 use super::spare::Spare;
 use crate::broker::{Admission, Lease};
+use crate::tls::Flushing;
 
 const PIECES_PER_WRITE: usize = 256;
 /// The kernel copies what is written, and the arbiter's replicas wait meanwhile.
@@ -45,8 +46,7 @@ pub struct Outbox<W> {
 struct Unsent<W> {
     writer: W,
     pieces: VecDeque<Bytes>,
-    /// Of the first pieces. TLS has taken them, and the socket has not.
-    unflushed_bytes: usize,
+    flushing: Flushing,
 }
 
 impl<W: AsyncWrite + Unpin + Send + 'static> Outbox<W> {
@@ -55,7 +55,7 @@ impl<W: AsyncWrite + Unpin + Send + 'static> Outbox<W> {
             unsent: Unsent {
                 writer,
                 pieces: VecDeque::new(),
-                unflushed_bytes: 0,
+                flushing: Flushing::default(),
             },
             leases: Vec::new(),
             unleased_bytes: 0,
@@ -142,20 +142,6 @@ impl<W: AsyncWrite + Unpin> Unsent<W> {
         context: &mut Context<'_>,
         most_bytes: usize,
     ) -> Poll<io::Result<usize>> {
-        if self.unflushed_bytes == 0 {
-            self.unflushed_bytes = ready!(self.poll_write(context, most_bytes))?;
-        }
-        ready!(Pin::new(&mut self.writer).poll_flush(context))?;
-        let bytes = std::mem::take(&mut self.unflushed_bytes);
-        self.advance(bytes);
-        Poll::Ready(Ok(bytes))
-    }
-
-    fn poll_write(
-        &mut self,
-        context: &mut Context<'_>,
-        most_bytes: usize,
-    ) -> Poll<io::Result<usize>> {
         let mut slices = [IoSlice::new(&[]); PIECES_PER_WRITE];
         let (mut count, mut room_bytes) = (0, most_bytes);
         for (slice, piece) in slices.iter_mut().zip(&self.pieces) {
@@ -165,7 +151,10 @@ impl<W: AsyncWrite + Unpin> Unsent<W> {
                 break;
             }
         }
-        Pin::new(&mut self.writer).poll_write_vectored(context, &slices[..count])
+        let writer = Pin::new(&mut self.writer);
+        let bytes = ready!(self.flushing.poll_write(writer, context, &slices[..count]))?;
+        self.advance(bytes);
+        Poll::Ready(Ok(bytes))
     }
 
     fn advance(&mut self, mut bytes: usize) {

@@ -30,7 +30,7 @@ pub use authority::{Authority, Issued};
 use material::Material;
 pub use material::provider;
 use session::Session;
-pub use stream::Stream;
+pub use stream::{Flushing, Stream};
 use verify::{NODE_PROTOCOL, Porter};
 
 use crate::config::Security;

@@ -95,6 +95,13 @@ impl<S> Session<S> {
         }
     }
 
+    /// Ends what is sent, and returns the record that says so, unless others have yet to leave.
+    pub fn goodbye(&mut self) -> Option<Bytes> {
+        let outward = &mut self.outward;
+        let is_due = !outward.is_closed && outward.unsent.is_empty();
+        (is_due && outward.close(CLOSE_NOTIFY).is_ok()).then(|| std::mem::take(&mut outward.unsent))
+    }
+
     /// Opens the next record, and says whether it had all arrived.
     fn open(&mut self, into: &mut ReadBuf<'_>) -> Result<bool, Refusal> {
         let inward = &mut self.inward;

@@ -3,7 +3,7 @@
 use std::io::{self, IoSlice};
 use std::os::fd::AsFd;
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use rustls::pki_types::CertificateDer;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
@@ -48,6 +48,39 @@ impl Stream {
             Self::Plain(socket) => Pin::new(socket),
             Self::Secure(session) => Pin::new(session),
         }
+    }
+}
+
+/// Without a goodbye, the other end's TLS reports an error. It is not waited for.
+impl Drop for Stream {
+    fn drop(&mut self) {
+        if let Self::Secure(session) = self
+            && let Some(goodbye) = session.goodbye()
+        {
+            let _ = session.socket.try_write(&goodbye);
+        }
+    }
+}
+
+/// For a writer that must know when its bytes have reached the socket, and not only TLS.
+#[derive(Default)]
+pub struct Flushing {
+    unflushed_bytes: usize,
+}
+
+impl Flushing {
+    /// Writes and flushes. Until that is ready, each call must begin with the same bytes.
+    pub fn poll_write(
+        &mut self,
+        mut writer: Pin<&mut impl AsyncWrite>,
+        context: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        if self.unflushed_bytes == 0 {
+            self.unflushed_bytes = ready!(writer.as_mut().poll_write_vectored(context, slices))?;
+        }
+        ready!(writer.poll_flush(context))?;
+        Poll::Ready(Ok(std::mem::take(&mut self.unflushed_bytes)))
     }
 }
 

@@ -1,5 +1,6 @@
 //! The other end is rustls's own record layer.
 
+use std::future::poll_fn;
 use std::io::Write;
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,7 +16,7 @@ use tokio_rustls::client::TlsStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use super::*;
-use crate::tls::{Authority, handshake, provider};
+use crate::tls::{Authority, Flushing, handshake, provider};
 
 type Ours = Session<DuplexStream>;
 
@@ -420,4 +421,16 @@ async fn a_handshake_of_very_many_records_is_refused() {
     there.write_all(&empty_records).await.unwrap();
     let refusal = accept(server, here).await.err().unwrap();
     assert!(refusal.to_string().contains("256 records"), "{refusal}");
+}
+
+#[tokio::test]
+async fn a_flushing_write_ends_only_when_the_socket_has_it_all() {
+    let (mut ours, mut theirs) = pair(tls13(), 4096).await;
+    let (text, mut flushing) = (vec![7; 20_000], Flushing::default());
+    let slices = [IoSlice::new(&text)];
+    let mut write = poll_fn(|context| flushing.poll_write(Pin::new(&mut ours), context, &slices));
+    assert!((&mut write).now_or_never().is_none());
+    let mut heard = vec![0; text.len()];
+    let (written, _) = tokio::try_join!(write, theirs.read_exact(&mut heard)).unwrap();
+    assert_eq!((written, heard), (text.len(), text));
 }

@@ -180,6 +180,15 @@ fn a_node_that_is_added_later_joins_by_tls_and_learns_the_users() {
 }
 
 #[test]
+fn a_node_that_closes_a_connection_says_goodbye() {
+    let secured = Secured::with_tls(1, &["--max-idle=1s"]);
+    let link = Link::to(&secured, secured.node().kafka, None);
+    let mut idle = link.sign_in("admin", PASSWORD).unwrap();
+    // Without close_notify, rustls reports an error.
+    assert_eq!(idle.0.read(&mut [0]).unwrap(), 0);
+}
+
+#[test]
 fn a_clients_certificate_names_a_user_and_never_a_node() {
     let mut secured = Secured::with_tls(1, &[]);
     let (kafka, peer, holder) = (
