@@ -13,8 +13,8 @@ import (
 	"plait/bench/internal/system"
 )
 
-// foundingTime lets a new cluster hand its coordinators to the nodes that they prefer, which it does
-// after ten seconds, and counts as elections.
+// foundingTime lets a founder that was slow to stand take its coordinators back, which it does after
+// ten seconds, and which counts as elections.
 const foundingTime = 11500 * time.Millisecond
 
 // Options are the suite's flags.
