@@ -111,14 +111,24 @@ impl Broker {
         action: String,
         change: impl Future<Output = Result<R, Error>>,
     ) -> Result<R, Error> {
-        record("asked", who, &action);
+        self.audited_together(who, &[action], change).await
+    }
+
+    /// The same for one change of many parts, which each get their own lines.
+    pub(super) async fn audited_together<R>(
+        &self,
+        who: &Principal,
+        actions: &[String],
+        change: impl Future<Output = Result<R, Error>>,
+    ) -> Result<R, Error> {
+        let record_all = |word| actions.iter().for_each(|it| record(word, who, it));
+        record_all("asked");
         let outcome = change.await;
-        let word = match outcome {
+        record_all(match outcome {
             Ok(_) => "done",
             Err(Error::Unavailable(_) | Error::OutcomeUnknown) => "unknown",
             Err(_) => "failed",
-        };
-        record(word, who, &action);
+        });
         outcome
     }
 }

@@ -108,18 +108,22 @@ impl Broker {
                 return Err(Error::Unsafe(why.into()));
             }
         }
+        let mut actions = Vec::new();
         for loss in &report.groups {
             let (survivor, at_risk) = (loss.survivor.map(|node| node.0), &loss.at_risk);
-            self.audit(who, format_args!("revive {:?}", loss.name));
+            actions.push(format!("revive {:?}", loss.name));
             tracing::warn!(group = loss.name, survivor, at_risk, "reviving a group");
         }
         for StaleReplica { name, node, .. } in &report.stale_replicas {
-            self.audit(who, format_args!("empty {name:?} on node {node}"));
+            actions.push(format!("empty {name:?} on node {node}"));
             tracing::warn!(group = name, node = node.0, "emptying a stale replica");
         }
         // It is not left half done because its caller went away.
         let (broker, who) = (self.clone(), who.clone());
-        let reviving = tokio::spawn(async move { broker.revive_all(&who, recovery, wrecks).await });
+        let reviving = tokio::spawn(async move {
+            let reviving = broker.revive_all(&who, recovery, wrecks);
+            broker.audited_together(&who, &actions, reviving).await
+        });
         report.leaderless = reviving.await.map_err(|_| Error::OutcomeUnknown)??;
         report.recovered = true;
         Ok(report)

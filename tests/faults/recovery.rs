@@ -243,6 +243,21 @@ fn a_replica_that_a_forgotten_move_took_out_is_named_and_then_filled_afresh() {
     let received = || stale.metric("plait_peer_received_bytes_total");
     let before = received();
     recover(&["--yes"]);
+    wait_for("the audit log to say done only after the recovery", || {
+        let log = heir.log();
+        let place = |word: &str, action: &str| {
+            let word = format!("audit: {word}");
+            let is_it = |line: &str| line.contains(&word) && line.contains(action);
+            log.lines().position(is_it)
+        };
+        let places = [
+            place("asked", "action=\"empty "),
+            place("done", "recover without nodes"),
+            place("done", "action=\"empty "),
+        ];
+        let is_in_order = places[0].is_some() && places.is_sorted();
+        is_in_order.then_some(()).ok_or(places)
+    });
     wait_until_settled(&cluster);
     wait_until("the record that it had to be sent again", || {
         received() - before > most_of_it
