@@ -37,7 +37,7 @@ docs: ## Rewrite the table in docs/configuration.md from the settings
 
 fixture: ## Keep a data directory of this release in tests/fixtures
 	@scripts/cargo test --locked --target-dir target --test cluster -- --ignored make_fixture
-	@mv -v target/tmp/data-*.tar.zst tests/fixtures
+	@mv -iv target/tmp/data-*.tar.zst tests/fixtures
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-7s %s\n", $$1, $$2 }' Makefile
