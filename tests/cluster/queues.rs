@@ -145,11 +145,13 @@ fn a_job_is_leased_retried_buried_and_redriven_through_any_node() {
     assert_eq!(field(&revived, "delivery_count"), json!([1, 1]));
     let other = cluster.cli(&["queue", "receive", "other", "t", "-n", "9", "--ack"], b"");
     assert_eq!(other.success().text(), "a\nb\nc\nd\n");
-    let page = one.get("/metrics/cluster").text();
-    for series in ["in_flight", "depth", "dead_letters_total", "retries_total"] {
-        let line = format!("plait_queue_{series}{{queue=\"q\",topic=\"t\"}} 2\n");
-        assert!(page.contains(&line), "{line} in {page}");
-    }
+    let lines = ["in_flight", "depth", "dead_letters_total", "retries_total"]
+        .map(|series| format!("plait_queue_{series}{{queue=\"q\",topic=\"t\"}} 2\n"));
+    wait_for(&format!("a page with {lines:?}"), || {
+        let page = one.get("/metrics/cluster").text();
+        let has_all = lines.iter().all(|line| page.contains(line));
+        has_all.then_some(()).ok_or(page)
+    });
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::path::Path;
 use regex_lite::Regex;
 
 use super::{Page, seek, write};
-use crate::harness::Cluster;
+use crate::harness::{Cluster, wait_for};
 
 const NAME: &str = "(?:plait|kafka_(?:broker|topic|consumergroup))[a-z]*(?:_[a-z0-9]+)*";
 
@@ -62,7 +62,14 @@ fn each_metric_has_help_and_the_type_and_labels_that_the_manual_says() {
     node.post("/v1/topics", topic).expect(201);
     write(node, "t", 0, 1);
     seek(node, "g", "t", "start");
-    let text = Page::of(node, "/metrics").0 + &Page::of(node, "/metrics/cluster").0;
+    let of_cluster = wait_for("the group's headroom", || {
+        let Page(text) = Page::of(node, "/metrics/cluster");
+        match text.contains("plait_consumergroup_retention_headroom_seconds{") {
+            true => Ok(text),
+            false => Err(text),
+        }
+    });
+    let text = Page::of(node, "/metrics").0 + &of_cluster;
 
     let (reference, mut family) = (reference(), "");
     let label = Regex::new(r#"[{,](\w+)=""#).unwrap();
@@ -84,5 +91,4 @@ fn each_metric_has_help_and_the_type_and_labels_that_the_manual_says() {
             assert_eq!(labels, reference[family].1, "{line}");
         }
     }
-    assert!(text.contains("plait_consumergroup_retention_headroom_seconds{"));
 }
