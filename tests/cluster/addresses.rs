@@ -1,6 +1,9 @@
 //! Seeds that are names, and clients that come from outside.
 
+use std::net::{Ipv4Addr, SocketAddr};
+
 use kafka_protocol::messages::{DescribeClusterRequest, FindCoordinatorRequest, MetadataRequest};
+use socket2::{Domain, Socket, Type};
 
 use crate::harness::{Cluster, plait, reserve_addresses, run};
 use crate::kafka::wire::Wire;
@@ -52,11 +55,25 @@ fn an_outside_listener_is_held_to_the_same_rules_as_the_others() {
     }
 }
 
+/// A port of 127.0.0.1. While the socket lives, Linux gives the port to nobody who asks for any,
+/// and still lets a node listen there.
+fn hold_port() -> Socket {
+    let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+    socket.set_reuse_address(true).unwrap();
+    let any = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
+    socket.bind(&any.into()).unwrap();
+    socket
+}
+
 #[test]
 fn nodes_found_and_join_a_cluster_through_names() {
     let mut cluster = Cluster::plan(3, &[]);
-    let unused = || std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    let ports = [unused(), unused(), unused()].map(|it| it.local_addr().unwrap());
+    // The name stands for 127.0.0.1, which is where the nodes already are on other systems.
+    let held = [(); 3].map(|()| hold_port());
+    let ports = [0, 1, 2].map(|place: usize| match cfg!(target_os = "linux") {
+        true => held[place].local_addr().unwrap().as_socket().unwrap(),
+        false => cluster.nodes[place].peer,
+    });
     let names = ports.map(|peer| format!("LocalHost:{}", peer.port()));
     for (place, node) in cluster.nodes.iter_mut().enumerate() {
         node.peer = ports[place];
