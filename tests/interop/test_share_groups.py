@@ -36,6 +36,33 @@ def produce(cluster, topic, keys, codec):
     assert producer.flush(60) == 0
 
 
+def test_kafkas_share_tools(cluster, topic, name):
+    def tool(main_class, line):
+        program = f"org.apache.kafka.tools.{main_class}"
+        return run(
+            kafka_program(program, "--bootstrap-server", cluster.bootstrap, *line.split())
+        ).stdout
+
+    def groups(line):
+        return tool("consumer.group.ShareGroupCommand", f"--timeout 60000 {line}")
+
+    produce(cluster, topic, range(20), "gzip")
+    configs = f"--entity-type groups --entity-name {name}"
+    tool("ConfigCommand", f"{configs} --alter --add-config share.auto.offset.reset=earliest")
+    assert "share.auto.offset.reset=earliest" in tool("ConfigCommand", f"{configs} --describe")
+    consume = f"--topic {topic.name} --group {name} --max-messages 20"
+    assert sorted(tool("consumer.ConsoleShareConsumer", consume).split()) == sorted(KINDS * 2)
+    assert call(cluster, "GET", f"/v1/queues/{name}")["acknowledged"] == 20
+
+    assert name in groups("--list").split()
+    groups(f"--group {name} --reset-offsets --topic {topic.name} --to-earliest --execute")
+    heading, *rows = map(str.split, groups(f"--group {name} --describe").strip().splitlines()[-7:])
+    assert sum(int(row[heading.index("LAG")]) for row in rows) == 20
+    assert "was successful" in groups(f"--group {name} --delete")
+    assert not call(cluster, "GET", f"/v1/queues/{name}")
+
+
+# Last, since a node that comes back takes its partitions and coordinators ten seconds later.
 def test_java_share_consumers_finish_every_job_across_a_kill(cluster, topic, name):
     queue, lines = f"/v1/queues/{name}", []
     settings = {
@@ -80,29 +107,3 @@ def test_java_share_consumers_finish_every_job_across_a_kill(cluster, topic, nam
     letters = call(cluster, "GET", f"/v1/topics/{name}.dlq/records?limit=9999")["records"]
     doomed = [key for key in range(3500) if KINDS[key % len(KINDS)] in ("never", "bad")]
     assert sorted(int(letter["key"]) for letter in letters) == doomed
-
-
-def test_kafkas_share_tools(cluster, topic, name):
-    def tool(main_class, line):
-        program = f"org.apache.kafka.tools.{main_class}"
-        return run(
-            kafka_program(program, "--bootstrap-server", cluster.bootstrap, *line.split())
-        ).stdout
-
-    def groups(line):
-        return tool("consumer.group.ShareGroupCommand", f"--timeout 60000 {line}")
-
-    produce(cluster, topic, range(20), "gzip")
-    configs = f"--entity-type groups --entity-name {name}"
-    tool("ConfigCommand", f"{configs} --alter --add-config share.auto.offset.reset=earliest")
-    assert "share.auto.offset.reset=earliest" in tool("ConfigCommand", f"{configs} --describe")
-    consume = f"--topic {topic.name} --group {name} --max-messages 20"
-    assert sorted(tool("consumer.ConsoleShareConsumer", consume).split()) == sorted(KINDS * 2)
-    assert call(cluster, "GET", f"/v1/queues/{name}")["acknowledged"] == 20
-
-    assert name in groups("--list").split()
-    groups(f"--group {name} --reset-offsets --topic {topic.name} --to-earliest --execute")
-    heading, *rows = map(str.split, groups(f"--group {name} --describe").strip().splitlines()[-7:])
-    assert sum(int(row[heading.index("LAG")]) for row in rows) == 20
-    assert "was successful" in groups(f"--group {name} --delete")
-    assert not call(cluster, "GET", f"/v1/queues/{name}")
