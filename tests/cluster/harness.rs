@@ -228,6 +228,20 @@ impl Cluster {
         })
     }
 
+    /// Waits until the first replica leads. Another may win the first election on a busy machine,
+    /// and would hand over ten seconds later, under a test that stays connected to it.
+    #[track_caller]
+    pub fn preferred_leader(&self, topic: &str, partition: usize) -> &Node {
+        let path = format!("/v1/topics/{topic}?offsets=false");
+        let described = self.leader(topic, partition).get(&path).expect(200).json();
+        let first = described["partitions"][partition]["replicas"][0].as_u64();
+        let preferred = self.node(first.expect("it has a replica") as u32);
+        wait_until("the preferred replica to lead", || {
+            self.leader(topic, partition).id == preferred.id
+        });
+        preferred
+    }
+
     /// Runs `plait ARGUMENTS`, with every node in `PLAIT_URL`.
     #[track_caller]
     pub fn cli(&self, arguments: &[&str], input: &[u8]) -> Ran {

@@ -34,7 +34,7 @@ fn near(node: &Node, offset: i64) -> FetchRequest {
 #[test]
 fn a_follower_serves_its_rack_and_leaves_every_verdict_on_an_offset_to_the_leader() {
     let cluster = three_racks();
-    let leader = cluster.leader(TOPIC, 0);
+    let leader = cluster.preferred_leader(TOPIC, 0);
     let follower = cluster.other_than(leader.id);
     let (mut far, mut close) = (Wire::to_leader(leader), Wire::to(follower));
     far.append(batch("first"));

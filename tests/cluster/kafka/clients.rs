@@ -20,7 +20,7 @@ fn keys_headers_and_nulls_come_back_in_every_codec_still_compressed() {
             .iter()
             .flat_map(|&key| fields.map(|value| (key, value))),
     );
-    let mut wire = Wire::to_leader(cluster.leader(TOPIC, 0));
+    let mut wire = Wire::to_leader(cluster.preferred_leader(TOPIC, 0));
 
     let codecs = [
         Codec::None,

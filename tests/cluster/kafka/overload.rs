@@ -51,7 +51,7 @@ impl Staller {
 fn stalled_writers_deaf_readers_and_a_frozen_follower_stop_nobody_and_fit_in_memory() {
     let cluster = Cluster::start(3);
     cluster.create_topic(TOPIC, 1);
-    let leader = cluster.leader(TOPIC, 0);
+    let leader = cluster.preferred_leader(TOPIC, 0);
     let mut wire = Wire::to_leader(leader);
     let (ordinary, large) = (batch(vec![1; MIB]), batch(vec![2; 6 * MIB]));
     for _ in 0..50 {
@@ -106,7 +106,7 @@ fn running_out_of_descriptors_refuses_clients_and_spares_storage_and_peers() {
         .for_each(|node| node.open_files = Some(256));
     cluster.start_all();
     cluster.create_topic(TOPIC, 1);
-    let leader = cluster.leader(TOPIC, 0);
+    let leader = cluster.preferred_leader(TOPIC, 0);
     let mut wire = Wire::to_leader(leader);
 
     let served = |wire: &mut Wire| {

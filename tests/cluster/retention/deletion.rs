@@ -172,7 +172,7 @@ fn a_topic_stamps_times_or_refuses_those_too_far_off() {
 fn every_replica_forgets_a_producer_that_has_gone_quiet_whatever_time_it_claimed() {
     let cluster = Cluster::start_with(3, &["--producer-expiry", "2s"]);
     create(&cluster, TOPIC, json!({}));
-    let mut wire = Wire::to_leader(cluster.leader(TOPIC, 0));
+    let mut wire = Wire::to_leader(cluster.preferred_leader(TOPIC, 0));
     let (producer, epoch, first) = (ProducerId(1), 0, 0);
     let batch = batch_of(
         &[record("v", i64::MAX)],
