@@ -248,6 +248,11 @@ fn a_clients_certificate_names_a_user_and_never_a_node() {
     wait_until("the node to be back", || {
         whoami(&secured, "node1/node").contains("NODE")
     });
+    // A node's certificate needs no user, so that much works before the node has caught up.
+    wait_until("the node to know its users", || {
+        let words = "cluster health --cert-file node1/node.pem --key-file node1/node.key";
+        run(&mut secured.command(words), b"").code == Some(0)
+    });
     assert!(
         Link::to(&secured, kafka, holder)
             .sign_in("admin", PASSWORD)
