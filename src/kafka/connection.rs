@@ -151,6 +151,8 @@ async fn exchange<W: AsyncWrite + Unpin + Send + 'static>(
     let max_idle = node.settings().max_idle;
     let mut alarm = pin!(sleep(max_idle));
     let (mut is_paused, mut answered_at) = (false, Instant::now());
+    // From then on, a gap may be of this node's making. A real one is reported on the next connection.
+    let mut asked_for_retry = false;
     loop {
         pipeline.advance();
         if let Some(ended) = ended.take_if(|_| pipeline.running.is_empty() && outbox.is_empty()) {
@@ -162,6 +164,10 @@ async fn exchange<W: AsyncWrite + Unpin + Send + 'static>(
             biased;
             Some(reply) = pipeline.running.next() => {
                 let reply = reply?;
+                if reply.reports_gap && asked_for_retry {
+                    return Err(Closed::Overtaken);
+                }
+                asked_for_retry |= reply.asks_for_retry;
                 if reply.is_last {
                     ended.get_or_insert(Ok(()));
                 }

@@ -60,6 +60,10 @@ enum Closed {
     /// Closing is the only way to tell a client that expects no reply.
     #[error("a write with acks=0 failed: {0}")]
     UnacknowledgedWrite(String),
+    /// Told of a gap, librdkafka sends all that is unacknowledged under a new epoch, so a batch that
+    /// timed out but was written would be written twice. After a close it keeps its epoch.
+    #[error("a batch passed one that was turned away, so the client must send both again")]
+    Overtaken,
     #[error("its reply could not be encoded: {0}")]
     BadReply(String),
     #[error("it did not sign in: {0}")]
@@ -77,6 +81,7 @@ impl Closed {
             Self::BadRequest(_) => "bad_request",
             Self::Stalled => "stalled",
             Self::UnacknowledgedWrite(_) => "unacknowledged_write",
+            Self::Overtaken => "overtaken",
             Self::BadReply(_) => "bad_reply",
             Self::SignIn(_) => "sign_in",
             Self::Revoked => "revoked",

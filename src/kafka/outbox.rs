@@ -33,6 +33,10 @@ pub struct Reply {
     pub pause: Duration,
     /// It is for a consumer that is far behind, and is sent when a core is idle.
     pub can_wait: bool,
+    /// It turns away a batch that the client will send again.
+    pub asks_for_retry: bool,
+    /// It says that a batch is out of sequence.
+    pub reports_gap: bool,
 }
 
 pub struct Outbox<W> {

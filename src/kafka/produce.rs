@@ -6,6 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::future::{Either, join_all};
 use kafka_protocol::ResponseError;
+use kafka_protocol::error::ParseResponseErrorCode;
 use kafka_protocol::messages::produce_response::{
     NodeEndpoint, PartitionProduceResponse, TopicProduceResponse,
 };
@@ -101,7 +102,13 @@ pub async fn queue(mut call: Call) -> Result<(Work, Duration), Closed> {
             0 => no_reply(&response),
             _ => call.reply(&response),
         };
-        Ok(Reply { pause, ..reply? })
+        let errors = || answers(&response).filter_map(|it| it.error_code.err());
+        Ok(Reply {
+            pause,
+            asks_for_retry: errors().any(|error| error.is_retriable()),
+            reports_gap: errors().any(|error| error == ResponseError::OutOfOrderSequenceNumber),
+            ..reply?
+        })
     });
     Ok((work, pause))
 }
@@ -185,12 +192,13 @@ fn fill_in(call: &Call, response: &mut ProduceResponse, outcomes: Vec<Result<App
     response.node_endpoints = endpoints!(NodeEndpoint, call, hinted);
 }
 
+fn answers(response: &ProduceResponse) -> impl Iterator<Item = &PartitionProduceResponse> {
+    let topics = response.responses.iter();
+    topics.flat_map(|topic| &topic.partition_responses)
+}
+
 fn no_reply(response: &ProduceResponse) -> Result<Reply, Closed> {
-    let mut partitions = response
-        .responses
-        .iter()
-        .flat_map(|topic| &topic.partition_responses);
-    match partitions.find(|partition| partition.error_code != 0) {
+    match answers(response).find(|partition| partition.error_code != 0) {
         None => Ok(Reply::default()),
         Some(failed) => Err(Closed::UnacknowledgedWrite(match &failed.error_message {
             Some(message) => message.to_string(),

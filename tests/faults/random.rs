@@ -159,8 +159,8 @@ impl Nemesis<'_> {
     }
 }
 
-/// Deals every fault once, in an order of the seed's choosing.
-fn survive(root: &Root, seed: u64) {
+/// Deals each of these faults once, in an order of the seed's choosing.
+fn survive(root: &Root, seed: u64, faults: &[Fault]) {
     println!("replay with PLAIT_SEED={seed}");
     let mut cluster = Cluster::plan(3, &["--allow-drills"]);
     let network = Network::join(root, &mut cluster);
@@ -170,7 +170,7 @@ fn survive(root: &Root, seed: u64) {
     if rng.random() {
         syncs.delay();
     }
-    let mut deck = DECK;
+    let mut deck = faults.to_vec();
     deck.shuffle(&mut rng);
 
     cluster.start_all();
@@ -197,7 +197,15 @@ fn setting(name: &str) -> Option<u64> {
 
 #[test]
 fn every_fault_in_a_random_order_leaves_a_sound_history() {
-    as_root(|root| survive(root, setting("PLAIT_SEED").unwrap_or(1)));
+    as_root(|root| survive(root, setting("PLAIT_SEED").unwrap_or(1), &DECK));
+}
+
+/// A node often loses a partition and leads it again between two requests of one connection.
+#[test]
+#[ignore = "for make soak"]
+fn losing_the_majority_again_and_again_leaves_a_sound_history() {
+    let faults = [Fault::FreezeOneAndKillAnother, Fault::CutAllApart].repeat(75);
+    as_root(|root| survive(root, setting("PLAIT_SEED").unwrap_or(1), &faults));
 }
 
 /// Takes one seed after another until `PLAIT_SOAK_SECONDS` have passed.
@@ -211,7 +219,7 @@ fn seed_after_seed_of_faults_leaves_a_sound_history() {
         let mut has_run = false;
         as_root(|root| {
             announce(&format!("faults: PLAIT_SEED={seed}"));
-            survive(root, seed);
+            survive(root, seed, &DECK);
             has_run = true;
         });
         if !has_run || began.elapsed() >= duration {

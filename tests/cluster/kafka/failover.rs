@@ -194,6 +194,37 @@ fn a_repeated_batch_gets_its_first_offset_after_a_failover_and_a_restart() {
 }
 
 #[test]
+fn a_batch_that_passes_one_that_was_turned_away_ends_the_connection_and_not_the_epoch() {
+    let cluster = Cluster::start(1);
+    cluster.create_topic(TOPIC, 1);
+    let connect = || Wire::to_leader(cluster.node(1));
+    let numbered = |first| {
+        let (producer, epoch) = (ProducerId(1), 0);
+        let sequence = Sequence {
+            producer,
+            epoch,
+            first,
+        };
+        batch_of(&[record("a", 0)], Some(sequence))
+    };
+    let mut wire = connect();
+    wire.append(numbered(0));
+    let mut astray = produce(numbered(1));
+    astray.topic_data[0].partition_data[0].index = 7;
+    let refusal = error(produced(wire.call(BY_NAME, &astray)).error_code);
+    assert!(refusal.unwrap().is_retriable());
+    wire.send(BY_NAME, &produce(numbered(2)));
+    assert!(wire.is_closed());
+
+    let mut wire = connect();
+    assert_eq!([0, 1, 2].map(|it| wire.append(numbered(it))), [0, 1, 2]);
+    for _ in 0..2 {
+        let real_gap = error(wire.produce(numbered(4)).error_code);
+        assert_eq!(real_gap, Some(OutOfOrderSequenceNumber));
+    }
+}
+
+#[test]
 fn a_consumer_finds_where_each_epoch_ended() {
     let cluster = Cluster::start(1);
     cluster.create_topic(TOPIC, 1);
