@@ -15,10 +15,20 @@ enum Verb {
     DeleteRange,
 }
 
+#[derive(Debug, PartialEq)]
 pub enum Edit<'a> {
     Put { key: &'a [u8], value: &'a [u8] },
     Delete { key: &'a [u8] },
     DeleteRange { from: &'a [u8], to: &'a [u8] },
+}
+
+impl<'a> Edit<'a> {
+    fn key(&self) -> Option<&'a [u8]> {
+        match *self {
+            Self::Put { key, .. } | Self::Delete { key } => Some(key),
+            Self::DeleteRange { .. } => None,
+        }
+    }
 }
 
 impl Batch {
@@ -63,10 +73,50 @@ impl Batch {
         })
     }
 
+    /// Edits with the same effect, ordered by key as far as the deleted ranges allow.
+    pub fn sorted_edits(&self) -> Vec<Edit<'_>> {
+        let mut edits = Vec::from_iter(self.edits());
+        for run in edits.split_mut(|edit| edit.key().is_none()) {
+            // The sort is stable, so a key's last edit still wins.
+            run.sort_by_key(Edit::key);
+        }
+        edits
+    }
+
     fn push(&mut self, verb: Verb, first: &[u8], second: impl FnOnce(&mut Vec<u8>)) {
         self.bytes.extend_from_slice(first);
         let middle = self.bytes.len();
         second(&mut self.bytes);
         self.edits.push((verb, middle, self.bytes.len()));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sorting_keeps_each_keys_edits_in_order_and_on_their_side_of_a_deleted_range() {
+        let put = |batch: &mut Batch, key, value| batch.put(&[key], |out| out.push(value));
+        let (mut given, mut sorted) = (Batch::default(), Batch::default());
+        for side in [0, 100] {
+            let values = side..side + 100;
+            for value in values.clone() {
+                put(&mut given, value % 3, value);
+            }
+            given.delete(&[1]);
+            given.delete_range(&[0], &[2]);
+
+            for key in 0..3 {
+                for value in values.clone().filter(|value| value % 3 == key) {
+                    put(&mut sorted, key, value);
+                }
+                if key == 1 {
+                    sorted.delete(&[1]);
+                }
+            }
+            sorted.delete_range(&[0], &[2]);
+        }
+        assert_eq!(given.sorted_edits(), Vec::from_iter(sorted.edits()));
     }
 }

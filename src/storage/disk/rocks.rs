@@ -107,7 +107,8 @@ impl Index for Rocks {
     }
 
     fn write(&self, batch: &Batch) -> Result<()> {
-        let edits = batch.edits();
+        // A memtable looks for each key's place from that of the key before.
+        let edits = batch.sorted_edits();
         let mut out = WriteBatch::with_capacity_bytes(batch.size_bytes() + 8 * edits.len() + 16);
         for edit in edits {
             match edit {
