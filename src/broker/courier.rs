@@ -179,7 +179,7 @@ impl Broker {
                 Some(guard) if !self.has_room_for_key(group) => Ok(Request::Recall(guard.key, now)),
                 _ => parcel.into_request(now),
             };
-            let queued = request.map(|request| self.append(group, request, limit));
+            let queued = request.and_then(|request| self.append(group, request, limit));
             async move { Ok(queued?.await?.base_offset) }
         });
         join_all(appends).await

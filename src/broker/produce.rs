@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::future::{Either, ready};
 use minicbor::{Decode, Encode};
 use tokio::time::timeout;
 
@@ -73,7 +72,8 @@ impl Broker {
     }
 
     /// Appends a batch to a partition that this node leads. It is queued before this returns, so
-    /// calls append in the order they are made, and dropping the future does not undo it.
+    /// calls append in the order they are made, and dropping the future does not undo it. An error
+    /// at once means that the partition never saw it.
     pub fn produce(
         &self,
         who: &Principal,
@@ -81,15 +81,11 @@ impl Broker {
         partition: PartitionIndex,
         batch: Batch,
         timeout: Duration,
-    ) -> impl Future<Output = Result<Appended, Error>> + Send + use<> {
-        let allowed = self.authorize(who, Operation::Write, Resource::Topic(&topic.name));
-        let group = allowed.and_then(|()| group_of(topic, partition));
-        let (group, batch) = match group.and_then(|group| Ok((group, conform(topic, batch)?))) {
-            Ok(accepted) => accepted,
-            Err(error) => return Either::Left(ready(Err(error))),
-        };
-        let request = partition::Request::Append(batch, Timestamp::now());
-        Either::Right(self.append_here(group, request, timeout))
+    ) -> Result<impl Future<Output = Result<Appended, Error>> + Send + use<>, Error> {
+        self.authorize(who, Operation::Write, Resource::Topic(&topic.name))?;
+        let group = group_of(topic, partition)?;
+        let request = partition::Request::Append(conform(topic, batch)?, Timestamp::now());
+        self.append_here(group, request, timeout)
     }
 
     pub(super) fn append(
@@ -97,20 +93,17 @@ impl Broker {
         group: GroupId,
         request: partition::Request,
         limit: Duration,
-    ) -> impl Future<Output = Result<Appended, Error>> + Send + use<> {
+    ) -> Result<impl Future<Output = Result<Appended, Error>> + Send + use<>, Error> {
         let append_time = match &request {
             partition::Request::Append(batch, _) | partition::Request::Transactional(batch, ..) => {
                 batch.append_time()
             }
             _ => None,
         };
-        let queued = self.replica(group).and_then(|replica| {
-            self.check_space(group, &replica)?;
-            Ok((timeout(limit, replica.request(request)), replica))
-        });
-        let broker = self.clone();
-        async move {
-            let (reply, replica) = queued?;
+        let replica = self.replica(group)?;
+        self.check_space(group, &replica)?;
+        let (broker, reply) = (self.clone(), timeout(limit, replica.request(request)));
+        Ok(async move {
             let reply = reply.await.map_err(|_| Error::OutcomeUnknown)?;
             let reply = reply.map_err(|refusal| broker.refused(group, &replica.status(), refusal));
             Ok(Appended {
@@ -118,7 +111,7 @@ impl Broker {
                 start_offset: replica.peek(|status| status.view.start_offset()),
                 append_time,
             })
-        }
+        })
     }
 
     pub(super) fn append_here(
@@ -126,15 +119,15 @@ impl Broker {
         group: GroupId,
         request: partition::Request,
         limit: Duration,
-    ) -> impl Future<Output = Result<Appended, Error>> + Send + use<> {
-        let (broker, appended) = (self.clone(), self.append(group, request, limit));
-        async move {
+    ) -> Result<impl Future<Output = Result<Appended, Error>> + Send + use<>, Error> {
+        let (broker, appended) = (self.clone(), self.append(group, request, limit)?);
+        Ok(async move {
             let mut outcome = appended.await;
             if let Err(error) = &mut outcome {
                 Box::pin(broker.name_successors(vec![(group, error)])).await;
             }
             outcome
-        }
+        })
     }
 }
 

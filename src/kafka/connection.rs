@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::stream::{self, FuturesOrdered, StreamExt};
+use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -22,13 +23,14 @@ use super::inbox::{Frame, Inbox};
 use super::outbox::Outbox;
 use super::run::Run;
 use super::spare::Spare;
+use super::turned_away::TurnedAway;
 use super::{Closed, produce};
 use crate::auth::Principal;
 use crate::broker::Admission;
 use crate::config::Settings;
 
 const MAX_PIPELINED: usize = 512;
-/// For a user who is revoked, perhaps by a request of their own that has yet to be answered.
+/// For a connection that must end. A user may be revoked by their own request, yet to be answered.
 const LAST_REPLIES: Duration = Duration::from_secs(1);
 
 enum Request {
@@ -55,6 +57,7 @@ struct Serving {
     shared: Arc<Shared>,
     who: Principal,
     host: IpAddr,
+    turned_away: Mutex<TurnedAway>,
 }
 
 impl Node for Serving {
@@ -79,7 +82,7 @@ impl Node for Serving {
     }
 
     fn queue(&self, frame: Frame) -> impl Future<Output = Result<(Work, Duration), Closed>> {
-        produce::queue(self.call(frame))
+        produce::queue(self.call(frame), &self.turned_away)
     }
 
     fn call(&self, frame: Frame) -> Call {
@@ -95,8 +98,13 @@ pub fn serve(
     host: IpAddr,
     shared: &Arc<Shared>,
 ) -> impl Future<Output = Result<(), Closed>> {
-    let shared = shared.clone();
-    converse(reader, writer, ahead, Serving { shared, who, host })
+    let node = Serving {
+        shared: shared.clone(),
+        who,
+        host,
+        turned_away: Mutex::default(),
+    };
+    converse(reader, writer, ahead, node)
 }
 
 async fn converse(
@@ -151,7 +159,7 @@ async fn exchange<W: AsyncWrite + Unpin + Send + 'static>(
     let max_idle = node.settings().max_idle;
     let mut alarm = pin!(sleep(max_idle));
     let (mut is_paused, mut answered_at) = (false, Instant::now());
-    // From then on, a gap may be of this node's making. A real one is reported on the next connection.
+    // From then on, a gap may be of this node's making. A real one is reported on a later connection.
     let mut asked_for_retry = false;
     loop {
         pipeline.advance();
@@ -165,6 +173,7 @@ async fn exchange<W: AsyncWrite + Unpin + Send + 'static>(
             Some(reply) = pipeline.running.next() => {
                 let reply = reply?;
                 if reply.reports_gap && asked_for_retry {
+                    Box::pin(hang_up(outbox, node.admission())).await;
                     return Err(Closed::Overtaken);
                 }
                 asked_for_retry |= reply.asks_for_retry;
@@ -208,6 +217,18 @@ async fn exchange<W: AsyncWrite + Unpin + Send + 'static>(
             }
         }
     }
+}
+
+/// Sends the replies that are ready, and the end, so that the client does not wait for the rest.
+async fn hang_up(
+    mut outbox: Outbox<impl AsyncWrite + Unpin + Send + 'static>,
+    admission: &Admission,
+) {
+    let parting = async {
+        outbox.flush(admission).await?;
+        outbox.shut_down().await.map_err(Closed::from)
+    };
+    let _ = timeout(LAST_REPLIES, parting).await;
 }
 
 async fn next_request(

@@ -44,6 +44,7 @@ mod spare;
 mod topics;
 mod transactions;
 mod transactors;
+mod turned_away;
 
 pub use listener::serve;
 pub use sides::Listeners;
@@ -64,6 +65,8 @@ enum Closed {
     /// timed out but was written would be written twice. After a close it keeps its epoch.
     #[error("a batch passed one that was turned away, so the client must send both again")]
     Overtaken,
+    #[error("it had batches turned away for too many partitions to keep them in order")]
+    TooManyRefusals,
     #[error("its reply could not be encoded: {0}")]
     BadReply(String),
     #[error("it did not sign in: {0}")]
@@ -81,7 +84,7 @@ impl Closed {
             Self::BadRequest(_) => "bad_request",
             Self::Stalled => "stalled",
             Self::UnacknowledgedWrite(_) => "unacknowledged_write",
-            Self::Overtaken => "overtaken",
+            Self::Overtaken | Self::TooManyRefusals => "out_of_order",
             Self::BadReply(_) => "bad_reply",
             Self::SignIn(_) => "sign_in",
             Self::Revoked => "revoked",

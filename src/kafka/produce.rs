@@ -10,12 +10,14 @@ use kafka_protocol::error::ParseResponseErrorCode;
 use kafka_protocol::messages::produce_response::{
     NodeEndpoint, PartitionProduceResponse, TopicProduceResponse,
 };
-use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
+use kafka_protocol::messages::{ApiKey, ProduceRequest, ProduceResponse};
+use parking_lot::Mutex;
 
 use super::api::Work;
 use super::call::Call;
 use super::metadata::endpoints;
 use super::outbox::Reply;
+use super::turned_away::{Attempt, TurnedAway};
 use super::{Closed, codes};
 use crate::auth::{Direction, Operation};
 use crate::broker::{Appended, Claim, Clearances, Error, Topic};
@@ -38,9 +40,30 @@ enum Failure {
     Protocol(ResponseError),
 }
 
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Broker(error)
+    }
+}
+
+impl Failure {
+    fn is_retriable(&self) -> bool {
+        match self {
+            Self::Broker(error) => codes::of(error, ApiKey::Produce as i16).is_retriable(),
+            Self::Protocol(error) => error.is_retriable(),
+        }
+    }
+}
+
 /// Checks the request's batches and queues them. What is left is to wait for their outcomes.
 /// Also returns the pause that its reply will begin, if the client is over its quota.
-pub async fn queue(mut call: Call) -> Result<(Work, Duration), Closed> {
+pub async fn queue(
+    mut call: Call,
+    turned_away: &Mutex<TurnedAway>,
+) -> Result<(Work, Duration), Closed> {
+    if turned_away.lock().has_overflowed() {
+        return Err(Closed::TooManyRefusals);
+    }
     let request: ProduceRequest = call.decode().await?;
     call.await_quota(Direction::Produce).await;
     let sent = request.topic_data.iter().flat_map(|it| &it.partition_data);
@@ -53,17 +76,20 @@ pub async fn queue(mut call: Call) -> Result<(Work, Duration), Closed> {
     };
 
     let mut response = ProduceResponse::default().with_throttle_time_ms(pause_ms);
-    let mut checks = Vec::new();
+    let (mut checks, mut attempts) = (Vec::new(), Vec::new());
     for sent in request.topic_data {
         let name = (call.version < FIRST_WITH_TOPIC_IDS).then_some(sent.name.as_str());
         let topic = call.topic_to(Operation::Write, name, sent.topic_id);
         let mut answer = TopicProduceResponse::default().with_topic_id(sent.topic_id);
         // A copy, so that the frame is freed as soon as its batches are.
         answer.name.0 = sent.name.to_string().into();
+        let named = (name, sent.topic_id);
         for sent in sent.partition_data {
             let partition = PartitionProduceResponse::default().with_index(sent.index);
             answer.partition_responses.push(partition);
             let records = sent.records.unwrap_or_default();
+            let sequence = Batch::peek_sequence(&records);
+            attempts.push(sequence.map(|sequence| Attempt::new((named, sent.index), sequence)));
             checks.push(check(&call, acks, topic.clone(), sent.index, records));
         }
         response.responses.push(answer);
@@ -74,26 +100,20 @@ pub async fn queue(mut call: Call) -> Result<(Work, Duration), Closed> {
         Some(id) => Box::pin(clear(&call, id.to_string(), &checked)).await,
         None => None,
     };
+    let mut turned_away = turned_away.lock();
     let mut appends = Vec::with_capacity(checked.len());
-    for checked in checked {
-        let queued = checked.and_then(|(topic, partition, batch)| {
-            let (broker, who) = (call.broker(), &call.who);
-            if !batch.is_transactional() {
-                return Ok(Either::Left(
-                    broker.produce(who, &topic, partition, batch, timeout),
-                ));
-            }
-            let unnamed = Failure::Protocol(ResponseError::TransactionalIdAuthorizationFailed);
-            let cleared = cleared.as_ref().ok_or(unnamed)?.as_ref();
-            let cleared = cleared.map_err(|error| Failure::Broker(error.clone()))?;
-            Ok(Either::Right(broker.produce_in(
-                who,
-                cleared,
-                (topic, partition, batch),
-                timeout,
-            )))
+    for (checked, attempt) in checked.into_iter().zip(attempts) {
+        let is_held_back = attempt.is_some_and(|attempt| turned_away.holds_back(attempt));
+        let queued = checked.and_then(|checked| match is_held_back {
+            true => Err(Error::Unavailable("an earlier batch must be sent again".into()).into()),
+            false => append(&call, checked, cleared.as_ref(), timeout),
         });
-        appends.push(async move { queued?.await.map_err(Failure::Broker) });
+        if let Some(attempt) = attempt
+            && (is_held_back || queued.as_ref().is_err_and(Failure::is_retriable))
+        {
+            turned_away.note(attempt);
+        }
+        appends.push(async move { Ok(queued?.await?) });
     }
     let work = Box::pin(async move {
         let outcomes = join_all(appends).await;
@@ -111,6 +131,23 @@ pub async fn queue(mut call: Call) -> Result<(Work, Duration), Closed> {
         })
     });
     Ok((work, pause))
+}
+
+fn append(
+    call: &Call,
+    (topic, partition, batch): (Arc<Topic>, PartitionIndex, Batch),
+    cleared: Option<&Result<Clearances, Error>>,
+    timeout: Duration,
+) -> Result<impl Future<Output = Result<Appended, Error>> + use<>, Failure> {
+    let (broker, who) = (call.broker(), &call.who);
+    if !batch.is_transactional() {
+        let appended = broker.produce(who, &topic, partition, batch, timeout)?;
+        return Ok(Either::Left(appended));
+    }
+    let unnamed = Failure::Protocol(ResponseError::TransactionalIdAuthorizationFailed);
+    let cleared = cleared.ok_or(unnamed)?.as_ref().map_err(Error::clone)?;
+    let appended = broker.produce_in(who, cleared, (topic, partition, batch), timeout)?;
+    Ok(Either::Right(appended))
 }
 
 /// `None` if no batch is transactional.
@@ -144,16 +181,12 @@ async fn check(
     if !(-1..=1).contains(&acks) {
         return Err(Failure::Protocol(ResponseError::InvalidRequiredAcks));
     }
-    let topic = topic.map_err(Failure::Broker)?;
+    let topic = topic?;
     if call.version < FIRST_WITH_ZSTD && Batch::peek_codec(&records) == Some(Codec::Zstd) {
         return Err(Failure::Protocol(ResponseError::UnsupportedCompressionType));
     }
-    let batch = call.broker().validate(records).await;
-    Ok((
-        topic,
-        PartitionIndex(partition),
-        batch.map_err(Failure::Broker)?,
-    ))
+    let batch = call.broker().validate(records).await?;
+    Ok((topic, PartitionIndex(partition), batch))
 }
 
 fn fill_in(call: &Call, response: &mut ProduceResponse, outcomes: Vec<Result<Appended, Failure>>) {

@@ -108,6 +108,17 @@ impl Batch {
         Codec::from_id(i16::from_be_bytes(field(header, ATTRIBUTES)) & CODEC_BITS)
     }
 
+    /// The sequence that unchecked bytes name, if they name a producer.
+    pub fn peek_sequence(bytes: &[u8]) -> Option<Sequence> {
+        let header = bytes.get(..RECORDS)?;
+        let producer = ProducerId(i64::from_be_bytes(field(header, PRODUCER_ID)));
+        (producer.0 >= 0).then(|| Sequence {
+            producer,
+            epoch: i16::from_be_bytes(field(header, PRODUCER_EPOCH)),
+            first: i32::from_be_bytes(field(header, BASE_SEQUENCE)),
+        })
+    }
+
     /// Builds an uncompressed batch of at least one record. Their offsets are ignored.
     pub fn build(records: &[Record], sequence: Option<Sequence>) -> Self {
         assert!(!records.is_empty(), "a batch holds at least one record");
@@ -285,16 +296,11 @@ impl Batch {
         }
         let codec = Self::peek_codec(bytes)
             .ok_or_else(|| BatchError::Corrupt("the batch names an unknown codec".into()))?;
-        let producer = ProducerId(i64::from_be_bytes(field(bytes, PRODUCER_ID)));
         let header = Header {
             base_offset: Offset(i64::from_be_bytes(field(bytes, BASE_OFFSET))),
             offset_count: i32::from_be_bytes(field(bytes, LAST_OFFSET_DELTA)).wrapping_add(1),
             max_timestamp: Timestamp(i64::from_be_bytes(field(bytes, MAX_TIMESTAMP))),
-            sequence: (producer.0 >= 0).then(|| Sequence {
-                producer,
-                epoch: i16::from_be_bytes(field(bytes, PRODUCER_EPOCH)),
-                first: i32::from_be_bytes(field(bytes, BASE_SEQUENCE)),
-            }),
+            sequence: Self::peek_sequence(bytes),
         };
         Ok(Self {
             bytes: bytes.split_to(length as usize),

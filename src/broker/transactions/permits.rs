@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::{Either, ready};
 use minicbor::{Decode, Encode};
 
 use super::{shard_for, target_of};
@@ -89,27 +88,21 @@ impl Broker {
         cleared: &Clearances,
         (topic, partition, batch): (Arc<Topic>, PartitionIndex, Batch),
         timeout: Duration,
-    ) -> impl Future<Output = Result<Appended, Error>> + Send + use<> {
-        let accept = || -> Result<_, Error> {
-            self.authorize(who, Operation::Write, Resource::Topic(&topic.name))?;
-            let group = group_of(&topic, partition)?;
-            let batch = conform_to_settings(&topic, batch)?;
-            if batch.header().sequence.map(Identity::from) != Some(cleared.claim.by) {
-                return Err(Denial::UnknownProducer.into());
-            }
-            let clearance = cleared.asked.get(&group).cloned().transpose();
-            let clearance = match clearance {
-                // The partition refuses it too, and then lets no later batch overtake it.
-                Err(Error::Transaction(Denial::Unconfirmed)) => None,
-                clearance => clearance?,
-            };
-            let request = Request::Transactional(batch, clearance, Timestamp::now());
-            Ok((group, request))
-        };
-        match accept() {
-            Ok((group, request)) => Either::Right(self.append_here(group, request, timeout)),
-            Err(error) => Either::Left(ready(Err(error))),
+    ) -> Result<impl Future<Output = Result<Appended, Error>> + Send + use<>, Error> {
+        self.authorize(who, Operation::Write, Resource::Topic(&topic.name))?;
+        let group = group_of(&topic, partition)?;
+        let batch = conform_to_settings(&topic, batch)?;
+        if batch.header().sequence.map(Identity::from) != Some(cleared.claim.by) {
+            return Err(Denial::UnknownProducer.into());
         }
+        let clearance = cleared.asked.get(&group).cloned().transpose();
+        let clearance = match clearance {
+            // The partition refuses it too, and then lets no later batch overtake it.
+            Err(Error::Transaction(Denial::Unconfirmed)) => None,
+            clearance => clearance?,
+        };
+        let request = Request::Transactional(batch, clearance, Timestamp::now());
+        self.append_here(group, request, timeout)
     }
 
     /// Stages offsets in a group that this node coordinates, with an outcome for each.

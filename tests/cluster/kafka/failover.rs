@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use bytes::Bytes;
 use kafka_protocol::ResponseError::*;
 use kafka_protocol::messages::offset_for_leader_epoch_request::{
     OffsetForLeaderPartition, OffsetForLeaderTopic,
@@ -193,27 +194,41 @@ fn a_repeated_batch_gets_its_first_offset_after_a_failover_and_a_restart() {
     assert_ne!(leader().call(5, &request).producer_id.0, producer.0);
 }
 
+/// One record of an idempotent producer.
+fn numbered(first: i32) -> Bytes {
+    let sequence = Sequence {
+        producer: ProducerId(1),
+        epoch: 0,
+        first,
+    };
+    batch_of(&[record("a", 0)], Some(sequence))
+}
+
+#[test]
+fn a_new_producers_batches_do_not_pass_one_that_came_before_their_topic() {
+    let cluster = Cluster::start(1);
+    let mut wire = Wire::to(cluster.node(1));
+    let mut refusal = |first| error(wire.produce(numbered(first)).error_code);
+    assert_eq!(refusal(0), Some(UnknownTopicOrPartition));
+    cluster.create_topic(TOPIC, 1);
+    Wire::to_leader(cluster.node(1));
+    assert_eq!([1, 2].map(refusal), [Some(NotLeaderOrFollower); 2]);
+    assert_eq!([0, 1, 2].map(|it| wire.append(numbered(it))), [0, 1, 2]);
+}
+
 #[test]
 fn a_batch_that_passes_one_that_was_turned_away_ends_the_connection_and_not_the_epoch() {
     let cluster = Cluster::start(1);
     cluster.create_topic(TOPIC, 1);
     let connect = || Wire::to_leader(cluster.node(1));
-    let numbered = |first| {
-        let (producer, epoch) = (ProducerId(1), 0);
-        let sequence = Sequence {
-            producer,
-            epoch,
-            first,
-        };
-        batch_of(&[record("a", 0)], Some(sequence))
-    };
     let mut wire = connect();
     wire.append(numbered(0));
     let mut astray = produce(numbered(1));
     astray.topic_data[0].partition_data[0].index = 7;
-    let refusal = error(produced(wire.call(BY_NAME, &astray)).error_code);
-    assert!(refusal.unwrap().is_retriable());
+    let id = wire.send(BY_NAME, &astray);
     wire.send(BY_NAME, &produce(numbered(2)));
+    let refusal = error(produced(wire.receive(BY_NAME, id)).error_code);
+    assert!(refusal.unwrap().is_retriable());
     assert!(wire.is_closed());
 
     let mut wire = connect();
