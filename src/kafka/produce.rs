@@ -10,7 +10,7 @@ use kafka_protocol::error::ParseResponseErrorCode;
 use kafka_protocol::messages::produce_response::{
     NodeEndpoint, PartitionProduceResponse, TopicProduceResponse,
 };
-use kafka_protocol::messages::{ApiKey, ProduceRequest, ProduceResponse};
+use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
 use parking_lot::Mutex;
 
 use super::api::Work;
@@ -43,15 +43,6 @@ enum Failure {
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         Self::Broker(error)
-    }
-}
-
-impl Failure {
-    fn is_retriable(&self) -> bool {
-        match self {
-            Self::Broker(error) => codes::of(error, ApiKey::Produce as i16).is_retriable(),
-            Self::Protocol(error) => error.is_retriable(),
-        }
     }
 }
 
@@ -108,9 +99,7 @@ pub async fn queue(
             true => Err(Error::Unavailable("an earlier batch must be sent again".into()).into()),
             false => append(&call, checked, cleared.as_ref(), timeout),
         });
-        if let Some(attempt) = attempt
-            && (is_held_back || queued.as_ref().is_err_and(Failure::is_retriable))
-        {
+        if let (Err(_), Some(attempt)) = (&queued, attempt) {
             turned_away.note(attempt);
         }
         appends.push(async move { Ok(queued?.await?) });

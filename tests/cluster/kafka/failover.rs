@@ -194,14 +194,17 @@ fn a_repeated_batch_gets_its_first_offset_after_a_failover_and_a_restart() {
     assert_ne!(leader().call(5, &request).producer_id.0, producer.0);
 }
 
-/// One record of an idempotent producer.
-fn numbered(first: i32) -> Bytes {
-    let sequence = Sequence {
+fn sequence(first: i32) -> Sequence {
+    Sequence {
         producer: ProducerId(1),
         epoch: 0,
         first,
-    };
-    batch_of(&[record("a", 0)], Some(sequence))
+    }
+}
+
+/// One record of an idempotent producer.
+fn numbered(first: i32) -> Bytes {
+    batch_of(&[record("a", 0)], Some(sequence(first)))
 }
 
 #[test]
@@ -213,6 +216,18 @@ fn a_new_producers_batches_do_not_pass_one_that_came_before_their_topic() {
     cluster.create_topic(TOPIC, 1);
     Wire::to_leader(cluster.node(1));
     assert_eq!([1, 2].map(refusal), [Some(NotLeaderOrFollower); 2]);
+    assert_eq!([0, 1, 2].map(|it| wire.append(numbered(it))), [0, 1, 2]);
+}
+
+#[test]
+fn a_new_producers_batches_do_not_pass_one_that_it_must_split() {
+    let cluster = Cluster::start_with(1, &["--max-batch-bytes", "64KiB"]);
+    cluster.create_topic(TOPIC, 1);
+    let mut wire = Wire::to_leader(cluster.node(1));
+    let large = record(vec![0; 40 << 10], 0);
+    let pair = batch_of(&[large.clone(), large], Some(sequence(0)));
+    let refusals = [pair, numbered(2)].map(|batch| error(wire.produce(batch).error_code));
+    assert_eq!(refusals, [MessageTooLarge, NotLeaderOrFollower].map(Some));
     assert_eq!([0, 1, 2].map(|it| wire.append(numbered(it))), [0, 1, 2]);
 }
 
