@@ -12,6 +12,8 @@ const (
 	leastKept = 0.9
 	// mostLate is the share of the offer that the client may fail to send by its own fault.
 	mostLate = 0.1
+	// mostDrift is how many times faster one closed loop may be than the other, if their mean is to stand for both.
+	mostDrift = 1.5
 )
 
 // result has its rates in requests a second.
@@ -66,6 +68,8 @@ func (r result) faults(budgetBytes int64) (faults []string) {
 	}
 	peak := slices.Max(r.PeakBytes)
 	check(float64(r.Late) <= mostLate*float64(r.Due), "the client fell behind by %d of %d requests, so the load was not offered", r.Late, r.Due)
+	check(max(r.Before, r.After) <= mostDrift*min(r.Before, r.After),
+		"the closed loop carried %.0f before and %.0f after: the nodes did not recover, or the disk's speed changed and -overload-time is too long for it", r.Before, r.After)
 	check(r.Blocked > 0 || r.Refused > 0, "nothing pushed back: no socket was blocked, and no request refused")
 	check(r.Dropped == 0, "%d producers were cut off without an answer", r.Dropped)
 	check(r.Carried > 0, "nothing was carried")

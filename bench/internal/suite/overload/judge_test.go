@@ -13,6 +13,7 @@ func TestEachPromiseCanBeBroken(t *testing.T) {
 		"":                    func(*result) {},
 		"not offered":         func(r *result) { r.Late = 101 },
 		"nothing pushed back": func(r *result) { r.Blocked = 0 },
+		"did not recover":     func(r *result) { r.After = 73 },
 		"cut off":             func(r *result) { r.Dropped = 1 },
 		"nothing was carried": func(r *result) { r.Carried = 0 },
 		"reached 385 MiB":     func(r *result) { r.PeakBytes[1] = 385 << 20 },
