@@ -258,7 +258,7 @@ func (o *options) defineApplications(f *flagSet) {
 func (o *options) defineStrain(f *flagSet) {
 	v := &o.overload
 	f.choice(&v.Loads, "overloads", overload.Loads(), overload.Loads(), "overload: which requests to send")
-	f.span(&v.Time, "overload-time", 2*time.Second, "overload: how long twice the load is timed")
+	f.span(&v.Time, "overload-time", time.Second, "overload: how long twice the load is timed")
 	f.count(&v.Connections, "overload-connections", 768, "overload: how many connections offer it")
 	f.IntVar(&v.Consumers, "overload-consumers", 96, "overload: how many consumers never read")
 	f.size(&v.BudgetBytes, "memory-budget", 384<<20, "overload: the `size` of the nodes' memory_budget, if PLAIT_MEMORY_BUDGET changes it")
