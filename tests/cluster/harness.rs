@@ -228,14 +228,20 @@ impl Cluster {
         })
     }
 
+    /// The node of a partition's first replica, which need not lead it yet.
+    #[track_caller]
+    pub fn preferred(&self, topic: &str, partition: usize) -> &Node {
+        let path = format!("/v1/topics/{topic}?offsets=false");
+        let described = self.leader(topic, partition).get(&path).expect(200).json();
+        let first = described["partitions"][partition]["replicas"][0].as_u64();
+        self.node(first.expect("it has a replica") as u32)
+    }
+
     /// Waits until the first replica leads. Another may win the first election on a busy machine,
     /// and would hand over ten seconds later, under a test that stays connected to it.
     #[track_caller]
     pub fn preferred_leader(&self, topic: &str, partition: usize) -> &Node {
-        let path = format!("/v1/topics/{topic}?offsets=false");
-        let described = self.leader(topic, partition).get(&path).expect(200).json();
-        let first = described["partitions"][partition]["replicas"][0].as_u64();
-        let preferred = self.node(first.expect("it has a replica") as u32);
+        let preferred = self.preferred(topic, partition);
         wait_until("the preferred replica to lead", || {
             self.leader(topic, partition).id == preferred.id
         });

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-use crate::harness::{Cluster, Node, wait_for, wait_until};
+use crate::harness::{Cluster, Node, wait_for};
 use crate::rig::network::Network;
 use crate::rig::proxy::delay_peers;
 use crate::rig::root::as_root;
@@ -19,18 +19,6 @@ use crate::rig::{health, wait_for_problem};
 fn partition(node: &Node) -> Value {
     let topic = node.get(&format!("/v1/topics/{TOPIC}?offsets=false"));
     topic.json()["partitions"][0].take()
-}
-
-fn preferred(cluster: &Cluster) -> &Node {
-    cluster.node(partition(cluster.node(1))["replicas"][0].as_u64().unwrap() as u32)
-}
-
-fn await_preferred_leader(cluster: &Cluster) -> &Node {
-    let preferred = preferred(cluster);
-    wait_until("the preferred replica to lead", || {
-        cluster.leader(TOPIC, 0).id == preferred.id
-    });
-    preferred
 }
 
 fn controller(node: &Node) -> u32 {
@@ -57,7 +45,7 @@ fn causes_no_election(cluster: &Cluster, disturb: impl Fn(&Workload, &Node, &Nod
     let mut workload = Workload::new(cluster, 1).with_clients();
     let ended_before = sessions_ended(cluster);
     cluster.wait_until_healthy();
-    let leader = await_preferred_leader(cluster);
+    let leader = cluster.preferred_leader(TOPIC, 0);
     let terms = || (partition(leader)["term"].take(), controller(leader));
     let before = terms();
     let mut others = Vec::from_iter(cluster.nodes.iter().filter(|it| it.id != leader.id));
@@ -152,12 +140,12 @@ fn with_40_ms_between_nodes_there_is_no_election_in_a_minute() {
 fn leadership_drifts_back_to_the_preferred_replica_once_it_has_caught_up() {
     let cluster = Cluster::start(3);
     let mut workload = Workload::new(&cluster, 1).with_clients();
-    let preferred = preferred(&cluster);
+    let preferred = cluster.preferred(TOPIC, 0);
     preferred.kill();
     workload.await_progress();
 
     preferred.restart();
-    await_preferred_leader(&cluster);
+    cluster.preferred_leader(TOPIC, 0);
     workload.await_progress();
     workload.verify();
 }

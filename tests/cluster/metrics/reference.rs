@@ -5,8 +5,8 @@ use std::path::Path;
 
 use regex_lite::Regex;
 
-use super::{Page, seek, write};
-use crate::harness::{Cluster, wait_for};
+use super::{Page, seek, whole, write};
+use crate::harness::Cluster;
 
 const NAME: &str = "(?:plait|kafka_(?:broker|topic|consumergroup))[a-z]*(?:_[a-z0-9]+)*";
 
@@ -62,14 +62,7 @@ fn each_metric_has_help_and_the_type_and_labels_that_the_manual_says() {
     node.post("/v1/topics", topic).expect(201);
     write(node, "t", 0, 1);
     seek(node, "g", "t", "start");
-    let of_cluster = wait_for("the group's headroom", || {
-        let Page(text) = Page::of(node, "/metrics/cluster");
-        match text.contains("plait_consumergroup_retention_headroom_seconds{") {
-            true => Ok(text),
-            false => Err(text),
-        }
-    });
-    let text = Page::of(node, "/metrics").0 + &of_cluster;
+    let text = Page::of(node, "/metrics").0 + &whole(node).0;
 
     let (reference, mut family) = (reference(), "");
     let label = Regex::new(r#"[{,](\w+)=""#).unwrap();
@@ -91,4 +84,5 @@ fn each_metric_has_help_and_the_type_and_labels_that_the_manual_says() {
             assert_eq!(labels, reference[family].1, "{line}");
         }
     }
+    assert!(text.contains("plait_consumergroup_retention_headroom_seconds{"));
 }
